@@ -1,0 +1,237 @@
+"""Every setting, with its type, range, default and help text."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from matchad.errors import InputError, suggestion
+
+MIN_SUBJECTS = 5
+"""Fewest subjects behind any landmark or category name that a saved model keeps."""
+
+
+def _split_commas(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
+Widths = Annotated[tuple[PositiveInt, ...], BeforeValidator(_split_commas)]
+Method = Literal["matchad", "paper"]
+
+
+class Settings(BaseModel):
+    """Frozen, and strict about unknown keys. A field's docstring is its help text."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+    )
+
+
+class ModelSettings(Settings):
+    """The parts of the method. The defaults are those of ``matchad``; ``PAPER`` has the rest."""
+
+    folds: int = Field(5, ge=2, le=20)
+    """folds for out-of-fold scores; each has its own ensemble member"""
+    scaling: Literal["soft", "robust"] = "soft"
+    """soft: scale, clip softly, then impute; robust: impute, then scale by median and IQR"""
+    impute_neighbors: int = Field(25, ge=1)
+    """subjects averaged to fill a missing value"""
+    impute_donors: int = Field(2048, ge=1)
+    """most rows searched for those subjects"""
+    feature_weights: bool = True
+    """weight each feature by its correlation with the stages"""
+    prior: bool = True
+    """seed unlabelled subjects with ridge models, not uniformly"""
+    hidden: Widths = Field((128, 64, 32), min_length=1)
+    """widths of the encoder's layers; the last is the embedding"""
+    batch_norm: bool = False
+    """normalise batches between layers"""
+    corruption: float = Field(0.25, ge=0, lt=1)
+    """share of input cells swapped with another subject's"""
+    ensemble: bool = True
+    """build the final graph on all members' embeddings, not on the last member's alone"""
+    k: int = Field(15, ge=1)
+    """neighbours of each subject in the graph"""
+    symmetric: bool = False
+    """symmetric graph (eq. 6 and 7), not a directed one with rows that sum to 1"""
+    alpha: float = Field(0.5, ge=0, le=0.99)
+    """weight of the neighbours against a subject's own seed"""
+    decision: Literal["kappa", "likeliest"] = "kappa"
+    """choose the stage that maximises expected kappa, or the likeliest"""
+    pretrain_epochs: int = Field(0, ge=0)
+    """epochs of the autoencoder alone"""
+    pretrain_batch_size: int = Field(64, ge=4)
+    """rows in a pre-training batch"""
+    rounds: int = Field(4, ge=1)
+    """rounds of joint training"""
+    steps: int = Field(30, ge=1)
+    """gradient steps in a round"""
+    batch_size: int = Field(256, ge=4)
+    """rows in a joint step; the paper method takes the whole cohort instead"""
+    tolerance: float = Field(0.0, ge=0, le=1)
+    """stop once a round changes the stage of less than this share of rows"""
+    learning_rate: float = Field(3e-3, gt=0, le=1)
+    """peak learning rate"""
+    weight_decay: float = Field(0.1, ge=0)
+    """weight decay (lambda 1)"""
+    kl_weight: float = Field(0.0, ge=0)
+    """weight of the KL term in L_AE (lambda 2)"""
+    head_weight: float = Field(1.0, ge=0)
+    """weight of a linear head's cross-entropy against the seeds; the paper method has none"""
+    propagation_weight: float = Field(1.0, ge=0)
+    """weight of L_prop (beta 1)"""
+    transport_weight: float = Field(0.1, ge=0)
+    """weight of L_OT (beta 2)"""
+    smoothness_weight: float = Field(0.1, ge=0)
+    """weight of L_smooth (beta 3)"""
+    entropy: float = Field(0.1, gt=0, le=1)
+    """Sinkhorn regularisation, as a share of the mean cost"""
+    cloud_size: int = Field(32, ge=1, le=2048)
+    """most rows of a stage that enter a Sinkhorn problem"""
+
+
+PAPER: dict[str, Any] = {
+    "scaling": "robust",
+    "impute_neighbors": 5,
+    "impute_donors": 8192,
+    "feature_weights": False,
+    "prior": False,
+    "batch_norm": True,
+    "corruption": 0.0,
+    "ensemble": False,
+    "symmetric": True,
+    "alpha": 0.2,
+    "decision": "likeliest",
+    "pretrain_epochs": 100,
+    "rounds": 10,
+    "steps": 1,
+    "tolerance": 0.001,
+    "learning_rate": 1e-3,
+    "weight_decay": 1e-5,
+    "kl_weight": 1e-2,
+    "head_weight": 0.0,
+    "smoothness_weight": 0.0,
+    "entropy": 0.05,
+    "cloud_size": 256,
+}
+
+
+class TrainerSettings(Settings):
+    """Where Lightning trains."""
+
+    accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
+    """auto takes a CUDA GPU where there is one"""
+    devices: int = 1
+    """devices to train on; only 1 is supported"""
+
+    @field_validator("devices")
+    @classmethod
+    def _one_device(cls, devices: int) -> int:
+        if devices != 1:
+            raise ValueError("training runs on one device")
+        return devices
+
+
+class FitSettings(Settings):
+    """How a cohort is fitted."""
+
+    method: Method = "matchad"
+    """matchad, or paper for MATCH-AD as printed"""
+    keep_labels: float | None = Field(None, gt=0)
+    """mask all but this share (up to 1) or count of labelled subjects, and score on the rest"""
+    seed: int = Field(0, ge=0)
+    """seed of the mask, the folds and the training"""
+    model: ModelSettings = ModelSettings()
+    trainer: TrainerSettings = TrainerSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _method_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
+        overrides = values.get("model", {})
+        if values.get("method") == "paper" and isinstance(overrides, dict):
+            return values | {"model": PAPER | overrides}
+        return values
+
+    @field_validator("keep_labels")
+    @classmethod
+    def _share_or_count(cls, value: float | None) -> float | None:
+        if value is not None and value > 1 and not value.is_integer():
+            raise ValueError("give a share up to 1, or a whole number of subjects")
+        return value
+
+
+class DataSettings(Settings):
+    """Which table to read, and what its columns mean."""
+
+    data: Annotated[
+        tuple[Path, ...],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    ] = ()
+    """a CSV table, or a folder with one; without it, the built-in CSF cohort"""
+    label: str | None = None
+    """column of stages, if not named label, diagnosis, dx or stage"""
+    id: str | None = None
+    """column of row ids, if not named id"""
+    subject: str | None = None
+    """column that groups one person's visits"""
+    site: str | None = None
+    """column of sites; adds a score with whole sites held out"""
+    stages: Names = ()
+    """the stages, mildest first, such as CN,MCI,AD"""
+    drop: Names = ()
+    """columns to leave out"""
+    keep: Names = ()
+    """columns to use although their names suggest an id or a diagnosis"""
+    categorical: Names = ()
+    """columns to read as categories although they hold numbers"""
+
+
+class TrainSettings(FitSettings, DataSettings):
+    """All that ``matchad train`` needs to repeat a run."""
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def validate(kind: type[S], values: Mapping[str, Any]) -> S:
+    """Build settings from plain values, or raise ``InputError`` about the first bad one."""
+    try:
+        return kind.model_validate(dict(values))
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = ".".join(part for part in first["loc"] if isinstance(part, str))
+        if first["type"] == "extra_forbidden":
+            hint = suggestion(name, flat_fields(kind))
+            raise InputError(f"There is no setting {name!r}.{hint}") from None
+        reason = first["msg"].removeprefix("Value error, ")
+        reason = reason[0].lower() + reason[1:]
+        raise InputError(f"The setting {name} cannot be {first['input']!r}: {reason}.") from None
+
+
+def flat_fields(kind: type[Settings]) -> dict[str, Any]:
+    """The fields of a settings class and of its sections, by dotted name."""
+    fields = {}
+    for name, field in kind.model_fields.items():
+        if isinstance(field.default, Settings):
+            inner = flat_fields(type(field.default))
+            fields.update({f"{name}.{key}": value for key, value in inner.items()})
+        else:
+            fields[name] = field
+    return fields
