@@ -1,0 +1,1 @@
+"""Files into a ``Cohort``: features, labels, groups and an account of rows. No torch."""

@@ -1,0 +1,70 @@
+"""A simulated memory-clinic cohort, to try the tool without patient data. It models no study."""
+
+from statistics import NormalDist
+
+import numpy as np
+import pandas as pd
+
+STAGES = {"normal": 0.55, "mci": 0.27, "dementia": 0.18}
+
+# A typical value, and the change in its logarithm per standard deviation of disease.
+_VOLUMES = {
+    "Hippocampus": (3700, -0.085),
+    "Amygdala": (1450, -0.075),
+    "Inf-Lat-Vent": (700, 0.11),
+    "Lateral-Ventricle": (17000, 0.06),
+    "Thalamus": (6700, -0.02),
+    "Putamen": (4500, -0.01),
+    "Caudate": (3400, 0.0),
+    "Pallidum": (1800, 0.0),
+}
+_THICKNESSES = {
+    "entorhinal": (3.3, -0.05),
+    "middletemporal": (2.7, -0.03),
+    "precuneus": (2.3, -0.02),
+    "fusiform": (2.6, -0.02),
+    "precentral": (2.4, 0.0),
+    "pericalcarine": (1.6, 0.0),
+}
+_CSF = {"abeta42": (950, -0.25), "ptau": (24, 0.22), "tau": (260, 0.18)}
+
+
+def simulate_table(subjects: int, seed: int = 0, labelled: float = 0.3) -> pd.DataFrame:
+    """MRI, CSF and demographics with gaps, and a noisy diagnosis for the ``labelled`` share.
+
+    All seeds draw from one population, so a model trained on one stages another.
+    """
+    rng = np.random.default_rng(seed)
+    ageing, head, cortex, disease = rng.normal(size=(4, subjects))
+    disease = 0.35 * ageing + 0.94 * disease
+    male = rng.random(subjects) < 0.45
+    head = 0.07 * head + 0.09 * male
+
+    def measure(
+        typical: float, slope: float, shared: np.ndarray | float, noise: float
+    ) -> np.ndarray:
+        return typical * np.exp(slope * disease + shared + rng.normal(0, noise, subjects))
+
+    clinical = (disease + rng.normal(0, 0.55, subjects)) / np.hypot(1, 0.55)
+    cuts = [NormalDist().inv_cdf(share) for share in np.cumsum(list(STAGES.values()))[:-1]]
+    stage = np.array(list(STAGES))[np.searchsorted(cuts, clinical)]
+    e4 = rng.binomial(2, 1 / (1 + np.exp(1.4 - 0.5 * disease)))
+    columns = {
+        "id": [f"sim{seed}-{i + 1:06d}" for i in range(subjects)],
+        "label": np.where(rng.permutation(subjects) < round(labelled * subjects), stage, ""),
+        "age": (73 + 8 * ageing).round(),
+        "sex": np.where(male, "male", "female"),
+        "education": rng.normal(15, 3, subjects).clip(6, 22).round(),
+        "apoe": np.array(["e3/e3", "e3/e4", "e4/e4"])[e4],
+        "BrainSegVol": measure(1.05e6, -0.015, head - 0.02 * ageing, 0.02).round(),
+    }
+    for side, hemisphere in [("Left", "lh"), ("Right", "rh")]:
+        for name, (typical, slope) in _VOLUMES.items():
+            columns[f"{side}-{name}"] = measure(typical, slope, head, 0.13).round(1)
+        for name, (typical, slope) in _THICKNESSES.items():
+            thickness = measure(typical, slope, 0.03 * cortex - 0.015 * ageing, 0.07)
+            columns[f"{hemisphere}_{name}_thickness"] = thickness.round(3)
+    tapped = rng.random(subjects) < 0.4
+    for name, (typical, slope) in _CSF.items():
+        columns[name] = np.where(tapped, measure(typical, slope, 0.0, 0.3).round(1), np.nan)
+    return pd.DataFrame(columns)

@@ -1,0 +1,115 @@
+"""Labels into stage numbers, and the order of the stages."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from matchad.cohort.cells import key, keys, locate, number
+from matchad.cohort.names import DICTIONARY, bare
+from matchad.errors import InputError, listing, suggestion
+
+UNLABELLED = -1
+MAX_STAGES = 30
+
+Label = str | bool | int | float
+
+
+@dataclass(frozen=True)
+class Stages:
+    """The stages, mildest first; or, where not ``ordered``, classes as they first appear."""
+
+    names: list[Label]
+    ordered: bool
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def encode(self, labels: pd.Series, unknown: int | None = None) -> np.ndarray:
+        """Each label's position in ``names``; ``UNLABELLED`` where it is empty or -1.
+
+        Any other label is an error, unless there is a code for the ``unknown``.
+        """
+        positions = {None: UNLABELLED, "-1": UNLABELLED}
+        positions |= {key(name): i for i, name in enumerate(self.names)}
+        spelled = keys(labels)
+        codes = spelled.map(positions).where(spelled.notna(), UNLABELLED)
+        if unknown is not None:
+            codes = codes.fillna(unknown)
+        if (outside := codes.isna().to_numpy()).any():
+            hint = suggestion(labels[outside].iloc[0], self.names)
+            raise InputError(
+                f"{locate(labels, outside)}, which is not one of the stages "
+                f"({listing(self.names, MAX_STAGES)}).{hint} An unlabelled row has an empty label."
+            )
+        return codes.to_numpy(np.int64)
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        """The name at each position; None for ``UNLABELLED``."""
+        return np.array([*self.names, None], dtype=object)[codes]
+
+
+def read_stages(labels: pd.Series, order: Sequence[Label] = ()) -> tuple[Stages, np.ndarray]:
+    """The stages, and each row's stage number. ``order`` overrides the labels' own order."""
+    spelled = keys(labels)
+    given = (spelled.notna() & (spelled != "-1")).to_numpy()
+    found = _spellings(labels[given], spelled[given])
+    if not len(order) and isinstance(labels.dtype, pd.CategoricalDtype) and labels.cat.ordered:
+        order = [name for name in labels.cat.categories if key(name) in found]
+    if len(order):
+        if len({key(name) for name in order} - {None}) < len(order):
+            raise InputError(f"The stages ({listing(order)}) include a repeated or empty name.")
+        names = [_builtin(name) for name in order]
+        stages = Stages(
+            [n if isinstance(n, str) else found.get(str(key(n)), n) for n in names], True
+        )
+    elif ranks := _ranks(list(found)):
+        stages = Stages([found[name] for name in sorted(found, key=ranks.__getitem__)], True)
+    else:
+        stages = Stages(list(found.values()), False)
+    if len(stages) > MAX_STAGES:
+        raise InputError(
+            f"Column {labels.name!r} has {len(stages):,} different labels "
+            f"({listing(stages.names, 3)}), and the limit is {MAX_STAGES}. Group a score into "
+            "stages first."
+        )
+    codes = stages.encode(labels)
+    present = np.unique(codes[codes != UNLABELLED])
+    if len(present) == 0:
+        raise InputError(f"Column {labels.name!r} has no labels. Label at least two stages.")
+    if len(present) == 1:
+        raise InputError(
+            f"Column {labels.name!r} has one stage only, {stages.names[present[0]]!r}. Label at "
+            "least two. Empty cells and -1 count as unlabelled."
+        )
+    return stages, codes
+
+
+def _builtin(value: Label | np.generic) -> Label:
+    plain = value.item() if isinstance(value, np.generic) else value
+    return plain if isinstance(plain, int | float) else " ".join(str(plain).split())
+
+
+def _spellings(labels: pd.Series, spelled: pd.Series) -> dict[str, Label]:
+    """Each distinct label's commonest spelling, by its key, in order of first appearance."""
+    counts = labels.astype(object).groupby(spelled.to_numpy(), sort=False).value_counts(sort=False)
+    commonest = dict(counts.sort_values(ascending=False, kind="stable").index[::-1])
+    return {name: _builtin(commonest[name]) for name in spelled.unique()}
+
+
+def _ranks(names: list[str]) -> dict[str, float] | None:
+    """A rank for each name, if they are numbers, points of one scale, or the usual names."""
+    readings: list[list[float | None]] = [[number(name) for name in names]]
+    for scale in DICTIONARY["stages"]["scales"]:
+        points = [re.fullmatch(rf"{bare(scale)}[ _=-]*(\d+(?:\.\d+)?)\+?", name) for name in names]
+        readings.append([float(point[1]) if point else None for point in points])
+    for ladder in DICTIONARY["stages"]["ladders"]:
+        rungs = {bare(name): rung for rung, synonyms in enumerate(ladder) for name in synonyms}
+        readings.append([rungs.get(bare(name)) for name in names])
+    for reading in readings:
+        ranks = {n: rank for n, rank in zip(names, reading, strict=True) if rank is not None}
+        if len(set(ranks.values())) == len(names):
+            return ranks
+    return None
