@@ -1,0 +1,1 @@
+"""The fitted steps from columns to tensors: derive, impute, scale. No Lightning."""

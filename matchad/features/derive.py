@@ -1,0 +1,45 @@
+"""Typed columns into one matrix, with the ratios of Algorithm 1 (lines 10 to 17)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from matchad.cohort.names import DICTIONARY, usual
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """The sum of some columns over another."""
+
+    name: str
+    numerators: list[str]
+    denominator: str
+
+    def __call__(self, frame: pd.DataFrame) -> np.ndarray:
+        below = frame[self.denominator]
+        ratio = frame[self.numerators].sum(axis=1, skipna=False) / below.where(below > 1e-30)
+        return ratio.to_numpy()
+
+
+def find_ratios(frame: pd.DataFrame) -> list[Ratio]:
+    """The dictionary's ratios whose parts are numeric columns of ``frame``."""
+    columns = frame.select_dtypes("number").columns
+    ratios = []
+    for name, parts in DICTIONARY["ratios"].items():
+        sums = ([usual([part], columns) for part in names] for names in parts["numerators"])
+        above = next((found for found in sums if all(found)), None)
+        if above and (below := usual(parts["denominators"], columns)):
+            ratios.append(Ratio(name, [found[0] for found in above], below[0]))
+    return ratios
+
+
+def to_matrix(frame: pd.DataFrame, ratios: list[Ratio]) -> np.ndarray:
+    """Numbers, ratios and category indicators side by side, with NaN where missing."""
+    blocks = [frame.select_dtypes("number").to_numpy(float), *(ratio(frame) for ratio in ratios)]
+    for _, column in frame.select_dtypes("category").items():
+        codes, count = column.cat.codes.to_numpy()[:, None], len(column.cat.categories)
+        # Two categories take one indicator, so that sex weighs the same as text or as 0 and 1.
+        levels = np.arange(count) if count > 2 else np.array([1])
+        blocks.append(np.where(codes < 0, np.nan, codes == levels))
+    return np.column_stack(blocks)

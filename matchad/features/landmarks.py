@@ -1,0 +1,48 @@
+"""Landmarks: means of small groups of similar subjects, which a saved model keeps for its rows."""
+
+import torch
+from torch import Tensor
+
+from matchad.settings import MIN_SUBJECTS
+
+_MOST_LANDMARKS = 1024
+_MOST_ROWS_FOR_A_SPLIT = 256
+
+
+def landmarks(points: Tensor, subjects: Tensor, *others: Tensor) -> list[Tensor]:
+    """Group subjects by ``points`` [n, d]; return group means of ``points`` and of each other.
+
+    Every group has at least ``MIN_SUBJECTS`` subjects, who count equally however many rows they
+    have. With fewer subjects than that there are no groups.
+    """
+    person = subjects.unique(return_inverse=True)[1].cpu()
+    people = [_means(values.cpu(), person) for values in (points, *others)]
+    count = min(len(people[0]) // MIN_SUBJECTS, _MOST_LANDMARKS)
+    if count == 0:
+        return [values[:0].clone() for values in people]
+    group = torch.empty(len(people[0]), dtype=torch.long)
+    for i, members in enumerate(_split(people[0], torch.arange(len(group)), count)):
+        group[members] = i
+    return [_means(values, group) for values in people]
+
+
+def _split(points: Tensor, rows: Tensor, count: int) -> list[Tensor]:
+    """Cut ``rows`` into ``count`` groups of near-equal size, by halving along the main axis."""
+    if count == 1:
+        return [rows]
+    own = points[rows]
+    sample = own[:: 1 + len(own) // _MOST_ROWS_FOR_A_SPLIT].double()
+    sample = sample - sample.mean(0)
+    axis = sample[sample.square().sum(1).argmax()]
+    for _ in range(3):  # power iteration; a rough axis is enough
+        axis = torch.nn.functional.normalize(sample @ axis, dim=0) @ sample
+    rows = rows[(own @ axis.to(own)).argsort(stable=True)]
+    half = count // 2
+    cut = len(rows) * half // count
+    return _split(points, rows[:cut], half) + _split(points, rows[cut:], count - half)
+
+
+def _means(values: Tensor, group: Tensor) -> Tensor:
+    sizes = group.bincount()
+    sums = values.new_zeros(len(sizes), values.shape[1]).index_add_(0, group, values)
+    return sums / sizes[:, None]

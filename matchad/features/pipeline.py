@@ -1,0 +1,90 @@
+"""Algorithm 1: typed columns into a complete, scaled matrix. No step sees a label."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from matchad.cohort.schema import Features
+from matchad.features import scale
+from matchad.features.derive import Ratio, find_ratios, to_matrix
+from matchad.features.impute import impute
+from matchad.features.landmarks import landmarks
+from matchad.features.scale import Scaler
+from matchad.settings import MIN_SUBJECTS, ModelSettings
+
+_LARGEST = 1e6  # keeps squared distances finite in single precision
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Rows as the model takes them."""
+
+    x: Tensor
+    """[n, d], complete and scaled."""
+    outlier: np.ndarray
+    """Rows far from the training cohort."""
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """The fitted steps. They hold column statistics and landmarks, never a subject's row."""
+
+    ratios: list[Ratio]
+    before: Scaler
+    clip: bool
+    donors: Tensor
+    neighbors: int
+    after: Scaler
+    extent: Scaler
+    farthest: float
+
+    def __call__(self, frame: pd.DataFrame) -> Prepared:
+        """Prepare new rows, each on its own, imputing from the landmarks."""
+        raw = torch.from_numpy(to_matrix(frame, self.ratios))
+        x = impute(_condition(raw, self.before, self.clip), self.donors.to(raw), self.neighbors)
+        return self._finish(raw, x)
+
+    def _finish(self, raw: Tensor, filled: Tensor) -> Prepared:
+        outlier = _distance(raw, self.extent) > self.farthest
+        return Prepared(self.after(filled).clamp_(-_LARGEST, _LARGEST), outlier.cpu().numpy())
+
+
+def fit_pipeline(
+    features: Features, subjects: np.ndarray, settings: ModelSettings, generator: torch.Generator
+) -> tuple[Pipeline, Prepared]:
+    """Fit the steps on the reference rows, and prepare all rows on the generator's device."""
+    device, soft = generator.device, settings.scaling == "soft"
+    ratios = find_ratios(features.frame)
+    raw = torch.from_numpy(to_matrix(features.frame, ratios)).to(device)
+    reference = torch.from_numpy(np.flatnonzero(features.reference)).to(device)
+
+    before = scale.normal_scaler(raw[reference])
+    if not soft:  # The paper imputes in the columns' own units; centring moves no distance.
+        before = Scaler(before.centre, (before.gain > 0).to(raw))
+    x = _condition(raw, before, soft)
+    if soft:
+        x = x.float()
+    shuffled = reference[torch.randperm(len(reference), generator=generator, device=device)]
+    x = impute(x, x[shuffled[: settings.impute_donors]], settings.impute_neighbors)
+    after = (scale.standard_scaler if soft else scale.robust_scaler)(x[reference].double())
+
+    extent = scale.extent_scaler(raw[reference])
+    usual = _distance(raw[reference], extent).nanquantile(0.95).nan_to_num().item()
+    (donors,) = landmarks(x[reference], torch.from_numpy(subjects[features.reference]))
+    neighbors = max(1, round(settings.impute_neighbors / MIN_SUBJECTS))
+    pipeline = Pipeline(ratios, before, soft, donors, neighbors, after, extent, 2 * max(usual, 1.5))
+    prepared = pipeline._finish(raw, x.double())
+    return pipeline, Prepared(prepared.x.float(), prepared.outlier)
+
+
+def _condition(raw: Tensor, scaler: Scaler, clip: bool) -> Tensor:
+    """Into the space where neighbours are found and gaps are filled."""
+    return scale.soft_clip(scaler(raw)) if clip else scaler(raw)
+
+
+def _distance(raw: Tensor, extent: Scaler) -> Tensor:
+    """Root mean square distance from the cohort's centre, before any clipping or imputation."""
+    return extent(raw).square_().nanmean(1).sqrt()

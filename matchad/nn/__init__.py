@@ -1,0 +1,1 @@
+"""Layers and losses on tensors. No Lightning and no pandas."""

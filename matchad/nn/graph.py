@@ -1,0 +1,79 @@
+"""The kNN graph (eq. 6 and 7) and label propagation (eq. 8) as differentiable layers."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.nn import MessagePassing
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
+from torch_geometric.utils import to_undirected
+
+from matchad.nn.neighbors import affinity, bandwidth, distances, nearest
+
+
+@dataclass(frozen=True)
+class Graph:
+    """All members' graphs as one: node ``member * n + row``. Edges run from source to target."""
+
+    edges: Tensor
+    """[2, E]"""
+    affinity: Tensor
+    """[E], the entries of W."""
+    weights: Tensor
+    """[E], the entries of S."""
+
+
+class KNNGraph(nn.Module):
+    """Link each row of an embedding to its ``k`` nearest, with weights that carry gradients.
+
+    A ``symmetric`` graph is the paper's: S = D^-1/2 W D^-1/2 over edges in either direction.
+    Otherwise each row listens to its own neighbours only, with weights that sum to 1.
+    """
+
+    def __init__(self, k: int, symmetric: bool) -> None:
+        super().__init__()
+        self.k, self.symmetric = k, symmetric
+
+    def forward(self, z: Tensor) -> Graph:
+        members, n, _ = z.shape
+        near = nearest(z, z, min(self.k, n - 1), exclude_self=True)
+        near = (near + n * torch.arange(members, device=z.device)[:, None, None]).flatten(0, 1)
+        distance = distances(z.flatten(0, 1), z.flatten(0, 1), near)
+        sigma = bandwidth(distance)
+        w = affinity(distance, sigma, sigma.index_select(0, near.flatten()).view_as(near))
+        targets = torch.arange(members * n, device=z.device).repeat_interleave(near.shape[1])
+        edges = torch.stack([near.flatten(), targets])
+        if not self.symmetric:
+            return Graph(edges, w.flatten(), (w / w.sum(1, keepdim=True)).flatten())
+        edges, w = to_undirected(edges, w.flatten(), members * n, reduce="mean")
+        return Graph(edges, w, gcn_norm(edges, w, members * n, add_self_loops=False)[1])
+
+
+class Propagation(MessagePassing):
+    """Eq. 8: ``F <- alpha S F + (1 - alpha) Y`` from ``F = Y``, for ``Y`` [members, n, stages]."""
+
+    def __init__(self, alpha: float) -> None:
+        super().__init__(aggr="sum")
+        self.alpha = alpha
+
+    def steps_for(self, tolerance: float) -> int:
+        """Steps that shrink the error by ``tolerance`` (Lemma 2.1), known without a device sync."""
+        return math.ceil(math.log(tolerance) / math.log(max(self.alpha, tolerance)))
+
+    def forward(self, graph: Graph, seeds: Tensor, steps: int) -> Tensor:
+        f = seeds
+        for _ in range(steps):
+            f = self.step(graph, seeds, f)
+        return f
+
+    def step(self, graph: Graph, seeds: Tensor, f: Tensor) -> Tensor:
+        """One application of eq. 8 to ``f``."""
+        spread = self.propagate(graph.edges, f=f.flatten(0, 1), weights=graph.weights)
+        return torch.lerp(seeds, spread.view_as(seeds), self.alpha)
+
+    def message(self, f_j: Tensor, weights: Tensor) -> Tensor:
+        return weights[:, None] * f_j
+
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """Skip torch-geometric's code generation, which leaves a file in the temp directory."""

@@ -1,0 +1,64 @@
+"""Exact nearest neighbours by chunked matrix products, and the affinity between neighbours."""
+
+import torch
+from torch import Tensor
+
+_CHUNK_CELLS = 2**21
+_BLOCK = 16
+
+
+@torch.no_grad()
+def nearest(queries: Tensor, points: Tensor, k: int, *, exclude_self: bool = False) -> Tensor:
+    """Indices [members, q, k] of the ``points`` [members, n, e] nearest to each query.
+
+    They come in no order. With ``exclude_self``, query i is point i and is never its own neighbour.
+    """
+    centre = points.mean(1, keepdim=True)
+    queries, points = queries - centre, points - centre
+    members, n, _ = points.shape
+    # |q - p|^2 less |q|^2, which is the same for all of a query's candidates.
+    offset = points.square().sum(-1)[:, None]
+    if n > 4 * k * _BLOCK:  # pad to whole blocks, with points that are never near
+        points = torch.nn.functional.pad(points, (0, 0, 0, -n % _BLOCK))
+        offset = torch.nn.functional.pad(offset, (0, -n % _BLOCK), value=torch.inf)
+    size = max(1, _CHUNK_CELLS * (64 if points.is_cuda else 1) // (members * n))
+    found = []
+    for start in range(0, queries.shape[1], size):
+        scores = torch.baddbmm(offset, queries[:, start : start + size], points.mT, alpha=-2)
+        if exclude_self:
+            scores.diagonal(start, 1, 2).fill_(torch.inf)
+        found.append(_smallest_by_blocks(scores, k) if n > 4 * k * _BLOCK else _smallest(scores, k))
+    return torch.cat(found, dim=1)
+
+
+def _smallest(scores: Tensor, k: int) -> Tensor:
+    return scores.topk(k, largest=False, sorted=False).indices
+
+
+def _smallest_by_blocks(scores: Tensor, k: int) -> Tensor:
+    """The k smallest values lie in the k blocks with the smallest minima, which are cheap to find."""
+    stride = scores.shape[-1] // _BLOCK
+    blocks = _smallest(scores.unflatten(-1, (_BLOCK, stride)).amin(-2), k)
+    members = stride * torch.arange(_BLOCK, device=scores.device)
+    candidates = (blocks[..., None] + members).flatten(-2)
+    return candidates.gather(-1, _smallest(scores.gather(-1, candidates), k))
+
+
+def distances(queries: Tensor, points: Tensor, near: Tensor) -> Tensor:
+    """Differentiable distances [q, k] from ``queries`` [q, e] to their ``near`` [q, k] points."""
+    chunks = zip(queries.split(4096), near.split(4096), strict=True)
+    gaps = (
+        points.index_select(0, rows.flatten()).unflatten(0, rows.shape) - own[:, None]
+        for own, rows in chunks
+    )
+    return torch.cat([torch.linalg.vector_norm(gap, dim=-1) for gap in gaps])
+
+
+def bandwidth(distance: Tensor) -> Tensor:
+    """Algorithm 3, line 7: each row's mean distance to its neighbours."""
+    return distance.mean(-1).clamp_min(1e-6)
+
+
+def affinity(distance: Tensor, own: Tensor, theirs: Tensor) -> Tensor:
+    """Algorithm 3, line 12, from bandwidths. Floored, so that no row's weights all vanish."""
+    return torch.exp(-distance.square() / (2 * own[:, None] * theirs)) + 1e-9

@@ -1,0 +1,42 @@
+"""The terms of eq. 13. Inputs are [members, rows, columns], and a loss has one value per member."""
+
+import torch
+from torch import Tensor
+
+from matchad.nn.graph import Graph
+
+
+def autoencoder_loss(x: Tensor, decoded: Tensor, z: Tensor, kl_weight: float) -> Tensor:
+    """Eq. 5 less its weight decay, which the optimiser applies.
+
+    The KL term compares a Gaussian with the batch's means and variances to the standard one.
+    """
+    error = (decoded - x).square().sum(-1).mean(-1)
+    if kl_weight == 0:
+        return error
+    mean = z.mean(1, keepdim=True)
+    variance = (z - mean).square().sum(1) / (z.shape[1] - 1) + 1e-8
+    return error + kl_weight * (mean[:, 0].square() + variance - variance.log() - 1).sum(-1) / 2
+
+
+def cross_entropy(log_probabilities: Tensor, target: Tensor) -> Tensor:
+    """Mean over rows of the cross-entropy against soft targets."""
+    return -(target * log_probabilities).sum(-1).mean(-1)
+
+
+def smoothness(graph: Graph, f: Tensor) -> Tensor:
+    """``sum_ij w_ij |f_i - f_j|^2``."""
+    source, target = (f.flatten(0, 1).index_select(0, end) for end in graph.edges)
+    energy = graph.affinity * (source - target).square().sum(-1)
+    return f.new_zeros(len(f)).index_add(0, graph.edges[1] // f.shape[1], energy)
+
+
+def unit_variance(z: Tensor) -> Tensor:
+    """``z`` scaled to a total variance of 1, so that shrinking it does not lower a distance."""
+    centred = z - z.mean(1, keepdim=True)
+    return centred * (centred.square().sum(-1).mean(-1) + 1e-12).rsqrt()[:, None, None]
+
+
+def normalised(f: Tensor, floor: float = 0.0) -> Tensor:
+    """Rows that sum to 1."""
+    return torch.nn.functional.normalize(f + floor, p=1, dim=-1)

@@ -1,0 +1,48 @@
+"""Closed-form ridge regression, averaged over its penalty by Bayesian evidence."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """A linear map over basis functions. It holds no training row."""
+
+    weights: Tensor
+    offset: Tensor
+
+    def __call__(self, basis: Tensor) -> Tensor:
+        return torch.addmm(self.offset.to(basis), basis, self.weights.to(basis))
+
+
+def fit_ridge(basis: Tensor, target: Tensor) -> tuple[Ridge, Tensor]:
+    """Regress ``target`` [n, q] on ``basis`` [n, p]. Also returns the leave-one-out fit [n, q].
+
+    Solves in the smaller of the two spaces. Eight penalties, from 0.01 to 32 times a row's mean
+    squared length, are weighted by their marginal likelihood with the noise level profiled out.
+    """
+    (n, p), offset = basis.shape, target.mean(0)
+    centred = (target - offset).double()
+    values, vectors = torch.linalg.eigh((basis.T @ basis if p < n else basis @ basis.T).double())
+    values = values.clamp_min(0)
+    # The rows' coordinates along their principal axes.
+    scores = (basis @ vectors.to(basis)).double() if p < n else vectors * values.sqrt()
+
+    levels = torch.logspace(-2, 1.5, 8, dtype=values.dtype, device=values.device)
+    penalties = levels * (values.sum() / n).clamp_min(1e-12)
+    inverse = 1 / (values[:, None] + penalties)
+    coefficients = inverse[..., None] * (scores.T @ centred)[:, None]
+    residuals = centred[:, None] - torch.tensordot(scores, coefficients, 1)
+    misfit = ((residuals * centred[:, None]).sum((0, 2)) / penalties).clamp_min(1e-300)
+    log_determinant = (n - len(values)) * penalties.log() - inverse.log().sum(0)
+    share = (-target.shape[1] * (log_determinant + n * misfit.log()) / 2).softmax(0)[:, None]
+
+    leverage = (scores.square() @ inverse)[..., None]
+    left_out = target - (share * residuals / (1 - leverage).clamp_min(1e-9)).sum(1)
+    if p < n:
+        weights = (vectors @ (share * coefficients).sum(1)).to(basis)
+    else:
+        weights = basis.T @ (share * residuals / penalties[:, None]).sum(1).to(basis)
+    return Ridge(weights, offset), left_out.to(basis)
