@@ -1,0 +1,207 @@
+"""``MatchAD``, the scikit-learn estimator."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from matchad.cohort.cohort import build_cohort
+from matchad.cohort.stages import UNLABELLED, Label
+from matchad.errors import InputError, listing
+from matchad.inference.model import Model
+from matchad.inference.model_file import load_model, save_model
+from matchad.inference.predictions import Predictions
+from matchad.settings import FitSettings, validate
+
+Table = pd.DataFrame | ArrayLike
+
+
+class MatchAD(ClassifierMixin, BaseEstimator):
+    """Stage a cohort from the few subjects that have a diagnosis.
+
+    Parameters
+    ----------
+    method
+        ``"matchad"``, or ``"paper"`` for MATCH-AD as printed.
+    stages
+        The stages, mildest first. Numbers, ordered categoricals and the field's usual names order
+        themselves. Other names are unordered classes.
+    random_state
+        Seed of the folds and the training.
+    settings
+        Overrides of ``matchad.settings.ModelSettings``, such as ``{"alpha": 0.3}``.
+    accelerator
+        ``"auto"`` takes a CUDA GPU where there is one; or ``"cpu"`` or ``"gpu"``.
+
+    Attributes
+    ----------
+    classes_
+        The stages, sorted. The columns of ``predict_proba`` follow it.
+    stages_
+        The stages, mildest first.
+    transduction_
+        The stage of each training row: out-of-fold where its label was given.
+    label_distributions_
+        The probabilities behind ``transduction_``, in the order of ``classes_``.
+    predictions_
+        The training rows' stages, confidences, probabilities, severities and flags, as a table.
+    metrics_
+        Scores under ``"out_of_fold"``, as in ``metrics.json``.
+    notes_
+        Sentences on what was left out or guessed.
+    """
+
+    def __init__(
+        self,
+        method: str = "matchad",
+        stages: Sequence[Label] | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+        settings: Mapping[str, Any] | None = None,
+        accelerator: str = "auto",
+    ) -> None:
+        self.method = method
+        self.stages = stages
+        self.random_state = random_state
+        self.settings = settings
+        self.accelerator = accelerator
+
+    def fit(self, X: Table, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        """Train on all rows of ``X``, which may hold NaN and, as a DataFrame, text columns.
+
+        ``y`` is -1 or missing where unlabelled. Rows with the same ``groups`` value are one subject.
+        """
+        # Imported here, so that loading a model and predicting do without Lightning.
+        from matchad.training.datamodule import CohortDataModule
+        from matchad.training.fit import fit
+
+        settings, table = self._fit_settings(), _table(X)
+        stages = self.stages.split(",") if isinstance(self.stages, str) else self.stages
+        cohort = build_cohort(
+            table,
+            _column(y, "y", len(table)),
+            subjects=None if groups is None else _column(groups, "groups", len(table)),
+            order=() if stages is None else list(stages),
+        )
+        result = fit(CohortDataModule(cohort, settings))
+        self._adopt(result.model)
+        self.transduction_ = self.stages_[result.predictions.stage.numpy()]
+        self.label_distributions_ = self._sorted(result.predictions)
+        self.predictions_ = result.predictions.table().set_axis(table.index)
+        self.metrics_ = {name: asdict(scores) for name, scores in result.scores.items()}
+        self.notes_ = [*cohort.notes, *result.notes]
+        return self
+
+    def predict(self, X: Table) -> np.ndarray:
+        """The stage of each new row. It maximises expected kappa, so may not be the likeliest."""
+        stage = self._predict(X).stage.numpy()
+        return self.stages_[stage]
+
+    def predict_proba(self, X: Table) -> np.ndarray:
+        """Probabilities for each new row, in the order of ``classes_``."""
+        return self._sorted(self._predict(X))
+
+    def predict_table(self, X: Table) -> pd.DataFrame:
+        """As ``predictions_``, for new rows."""
+        table = self._predict(X).table()
+        return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
+
+    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Accuracy on the labelled rows. For the training rows, read ``metrics_`` instead."""
+        stage = self._predict(X).stage.numpy()
+        truth = self.model_.stages.encode(_column(y, "y", len(stage)), unknown=len(self.stages_))
+        rows = truth != UNLABELLED
+        if not rows.any():
+            raise InputError("y has no labels to score on.")
+        weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
+        return float(accuracy_score(truth[rows], stage[rows], sample_weight=weights))
+
+    def save(self, path: str | Path) -> None:
+        """Write the model, without anything per subject. ``matchad predict`` reads it too."""
+        check_is_fitted(self)
+        save_model(self.model_, Path(path))
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Read a model that ``save`` or ``matchad train`` wrote. It predicts as the original did."""
+        model = load_model(Path(path))
+        stages = model.stages.names if model.stages.ordered else None
+        estimator = cls(model.method, stages, settings=model.settings.model_dump())
+        estimator._adopt(model)
+        return estimator
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _fit_settings(self) -> FitSettings:
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        values = {"method": self.method, "seed": int(seed), "model": dict(self.settings or {})}
+        return validate(FitSettings, values | {"trainer": {"accelerator": self.accelerator}})
+
+    def _adopt(self, model: Model) -> None:
+        self.model_ = model
+        self.stages_ = np.array(model.stages.names)
+        self.classes_ = np.sort(self.stages_)
+        offered = model.schema.offered
+        self.n_features_in_ = len(offered)
+        if offered != _positional_names(len(offered)):
+            self.feature_names_in_ = np.array(offered, dtype=object)
+        else:
+            vars(self).pop("feature_names_in_", None)
+
+    def _predict(self, X: Table) -> Predictions:
+        check_is_fitted(self)
+        table = _table(X)
+        if not (_has_names(X) and hasattr(self, "feature_names_in_")):
+            if table.shape[1] != self.n_features_in_:
+                raise InputError(
+                    f"X has {table.shape[1]} features, but MatchAD is expecting "
+                    f"{self.n_features_in_} features as input."
+                )
+            table = table.set_axis(self.model_.schema.offered, axis="columns")
+        return self.model_.predict(table)
+
+    def _sorted(self, predictions: Predictions) -> np.ndarray:
+        return predictions.probabilities.numpy()[:, np.argsort(self.stages_)]
+
+
+def _positional_names(count: int) -> list[str]:
+    return [f"x{i}" for i in range(count)]
+
+
+def _has_names(X: Table) -> bool:
+    return isinstance(X, pd.DataFrame) and not X.columns.equals(pd.RangeIndex(X.shape[1]))
+
+
+def _table(X: Table) -> pd.DataFrame:
+    if not isinstance(X, pd.DataFrame):
+        X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False))
+    if X.empty:
+        raise InputError("X has no rows or no columns.")
+    names = [str(name) for name in X.columns] if _has_names(X) else _positional_names(X.shape[1])
+    table = X.set_axis(names, axis="columns")
+    if table.columns.has_duplicates:
+        repeated = table.columns[table.columns.duplicated()].unique()
+        raise InputError(f"More than one column of X is named {listing(repeated)}.")
+    return table
+
+
+def _column(values: ArrayLike, name: str, rows: int) -> pd.Series:
+    """``values`` by position, with a categorical's order and a mixed list's types kept."""
+    if not isinstance(values, pd.Series | pd.Categorical):
+        values = column_or_1d(np.asarray(values, dtype=object), warn=True)
+    column = pd.Series(values, name=name).reset_index(drop=True)
+    if len(column) != rows:
+        raise InputError(f"X has {rows:,} rows, but {name} has {len(column):,}.")
+    return column

@@ -1,0 +1,53 @@
+"""Stages, probabilities and flags for a set of rows, and their table."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from matchad.cohort.schema import Features
+from matchad.cohort.stages import Stages
+from matchad.scoring.decision import severity
+
+FLAGS = {
+    "mostly_missing": "over half of the features are missing",
+    "rare_category": "a category is rare or new, and was treated as missing",
+    "outlier": "far from the training cohort",
+    "unreached": "in a part of the graph without labels",
+}
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One entry per row, on the CPU."""
+
+    stages: Stages
+    stage: Tensor
+    """Positions in ``stages``."""
+    probabilities: Tensor
+    """[n, stages], in the order of ``stages``."""
+    flags: pd.DataFrame
+    """A column of booleans for each of ``FLAGS``."""
+
+    def table(self) -> pd.DataFrame:
+        """The columns of ``predictions.csv`` from ``stage`` on."""
+        names = self.stages.names
+        raised = self.flags.astype(int).dot(self.flags.columns + ";")
+        position = severity(self.probabilities) if self.stages.ordered else torch.nan
+        return pd.DataFrame(
+            {
+                "stage": self.stages.decode(self.stage.numpy()),
+                "confidence": self.probabilities.gather(1, self.stage[:, None])[:, 0].numpy(),
+                **{f"p_{name}": self.probabilities[:, i].numpy() for i, name in enumerate(names)},
+                "severity": np.broadcast_to(np.asarray(position), len(self.stage)),
+                "flag": raised.str.rstrip(";"),
+            }
+        )
+
+
+def flag_rows(features: Features, outlier: np.ndarray, reached: np.ndarray) -> pd.DataFrame:
+    """The ``flags`` of ``Predictions``."""
+    raised = features.mostly_missing, features.rare, outlier, ~reached
+    return pd.DataFrame(dict(zip(FLAGS, raised, strict=True)))

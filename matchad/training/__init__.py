@@ -1,0 +1,1 @@
+"""Masks, folds, the DataModule and the LightningModule."""

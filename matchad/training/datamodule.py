@@ -1,0 +1,120 @@
+"""The cohort as tensors on the training device, with its mask, its folds and its batches."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningDataModule, Trainer
+from torch import Tensor
+
+from matchad.cohort.cohort import Cohort
+from matchad.cohort.table import read_cohort
+from matchad.features.pipeline import fit_pipeline
+from matchad.settings import FitSettings, TrainSettings, validate
+from matchad.training.randomness import numpy_stream, torch_stream
+from matchad.training.splits import mask_labels, subject_folds
+from matchad.training.views import build_views
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Row numbers, [members, size]. The labels of the first ``withheld`` stay out of Y."""
+
+    rows: Tensor
+    withheld: int = 0
+
+
+class CohortDataModule(LightningDataModule):
+    """Algorithm 1, label masking, and batches of row numbers.
+
+    ``labels`` holds what training may see. Masked labels stay in ``cohort``, for scoring alone.
+    ``folds`` gives each labelled row's fold from 0, and -1 elsewhere; by default they are drawn.
+    """
+
+    def __init__(
+        self, cohort: Cohort, settings: FitSettings, folds: np.ndarray | None = None
+    ) -> None:
+        super().__init__()
+        self.cohort, self.settings, self.labels = cohort, settings, cohort.labels
+        if settings.keep_labels is not None:
+            rng = numpy_stream(settings.seed, "mask")
+            self.labels = mask_labels(cohort.labels, cohort.subjects, settings.keep_labels, rng)
+        if folds is None:
+            rng = numpy_stream(settings.seed, "folds")
+            folds = subject_folds(self.labels, cohort.subjects, settings.model.folds, rng)
+        self.folds = folds
+
+    @classmethod
+    def from_files(cls, *data: str | Path, **options: Any) -> "CohortDataModule":
+        """Read a table. ``options`` are those of ``matchad train``, such as ``label="DX"``."""
+        settings = validate(TrainSettings, {"data": data, **options})
+        return cls(read_cohort(settings), settings)
+
+    def setup(self, stage: str) -> None:
+        device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+        cohort, seed, model = self.cohort, self.settings.seed, self.settings.model
+        self.pipeline, self.prepared = fit_pipeline(
+            cohort.features, cohort.subjects, model, torch_stream(seed, "donors", device=device)
+        )
+        self.views = build_views(
+            self.prepared.x,
+            torch.tensor(self.labels, device=device),
+            torch.tensor(self.folds, device=device),
+            len(cohort.stages),
+            cohort.stages.ordered,
+            model,
+            torch_stream(seed, "prior", device=device),
+        )
+
+    def train_dataloader(self) -> "_Epochs":
+        assert self.trainer is not None
+        return _Epochs(self, self.trainer)
+
+    def batches(self, epoch: int) -> list[Batch]:
+        """An epoch's batches: a pass over the cohort in pre-training, and then one round."""
+        model, visible = self.settings.model, self.views.visible
+        (members, n), device = visible.shape, visible.device
+        generator = torch_stream(self.settings.seed, "batches", epoch, device)
+        everyone = torch.arange(n, device=device)
+        if epoch < model.pretrain_epochs:
+            order = torch.randperm(n, generator=generator, device=device)
+            # Near-equal sizes, since batch normalisation fails on a last batch of one row.
+            parts = order.tensor_split(-(-n // model.pretrain_batch_size))
+            return [Batch(rows[None]) for rows in parts]
+        if self.settings.method == "paper":
+            return [Batch(everyone.expand(members, -1))] * model.steps
+        half = model.batch_size // 2
+        withheld = min(half, max(1, int(visible.sum(1).min()) // 2))
+        labelled = [_draw(everyone[own], withheld, model.steps, generator) for own in visible]
+        others = _draw(everyone, min(half, n), model.steps, generator)
+        rows = torch.cat([torch.stack(labelled), others.expand(members, -1, -1)], dim=2)
+        return [Batch(step, withheld) for step in rows.unbind(1)]
+
+    def transfer_batch_to_device(
+        self, batch: Batch, device: torch.device, dataloader_idx: int
+    ) -> Batch:
+        return batch  # it was made there
+
+
+@dataclass(frozen=True)
+class _Epochs:
+    """Gives Lightning the batches of whichever epoch it is in."""
+
+    data: CohortDataModule
+    trainer: Trainer
+
+    def __iter__(self) -> Iterator[Batch]:
+        yield from self.data.batches(self.trainer.current_epoch)
+
+
+def _draw(rows: Tensor, size: int, steps: int, generator: torch.Generator) -> Tensor:
+    """[steps, size] from shuffled passes over ``rows``, with no row twice in a step."""
+    per_pass = len(rows) // size
+    passes = [
+        torch.randperm(len(rows), generator=generator, device=rows.device)[: per_pass * size]
+        for _ in range(-(-steps // per_pass))
+    ]
+    return rows[torch.cat(passes)[: steps * size]].view(steps, size)

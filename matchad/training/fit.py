@@ -1,0 +1,174 @@
+"""Run the Trainer, and turn its module into predictions, scores and a model to keep."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.loggers import Logger
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.plugins.io import TorchCheckpointIO
+
+from matchad.cohort.stages import UNLABELLED
+from matchad.errors import InputError, counted, listing
+from matchad.files import replacing
+from matchad.inference.model import Landmarks, Model
+from matchad.inference.model_file import on_cpu
+from matchad.inference.predictions import Predictions, flag_rows
+from matchad.scoring.metrics import Scores, score
+from matchad.settings import MIN_SUBJECTS
+from matchad.training.datamodule import CohortDataModule
+from matchad.training.module import MatchADModule
+from matchad.training.staging import reported
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The result of training."""
+
+    model: Model
+    predictions: Predictions
+    """Out-of-fold for the rows whose labels were given."""
+    scores: dict[str, Scores]
+    """``out_of_fold`` and, when labels were masked, ``masked``."""
+    baselines: dict[str, Scores]
+    """The same, for always answering the commonest given stage."""
+    notes: list[str]
+    """Sentences on what was derived, and on stages that the model barely knows."""
+
+
+def fit(
+    data: CohortDataModule,
+    callbacks: Sequence[Callback] = (),
+    logger: Logger | None = None,
+    resume: Path | None = None,
+) -> Fit:
+    """Train on ``data``. Only the callbacks and the logger print or write anything."""
+    module = MatchADModule(data)
+    with _quiet_lightning():
+        trainer = Trainer(
+            accelerator=_accelerator(data.settings.trainer.accelerator),
+            devices=data.settings.trainer.devices,
+            max_epochs=module.epochs,
+            callbacks=list(callbacks),
+            logger=logger or False,
+            plugins=[LightningEnvironment(), _CheckpointWriter()],
+            enable_checkpointing=False,
+            enable_model_summary=False,
+            enable_progress_bar=False,
+        )
+        try:
+            trainer.fit(module, datamodule=data, ckpt_path=resume, weights_only=True)
+        except SystemExit as stop:  # Lightning ends the process on Ctrl-C, and on SIGTERM with 0
+            raise SystemExit(143) if trainer.received_sigterm else KeyboardInterrupt from stop
+    return conclude(module)
+
+
+def conclude(module: MatchADModule) -> Fit:
+    """The results of a trained module."""
+    data, parts = module.data, module.parts
+    staging = module.to(data.prepared.x.device).staging()
+    cohort, views = data.cohort, data.views
+    kept = slice(None) if parts.ensemble else slice(-1, None)
+    model = Model(
+        method=data.settings.method,
+        settings=parts,
+        stages=cohort.stages,
+        schema=cohort.schema,
+        pipeline=data.pipeline,
+        feature_weights=views.feature_weights[kept],
+        encoder={name: t[kept] for name, t in module.autoencoder.encoder.state_dict().items()},
+        prior=views.prior,
+        landmarks=Landmarks.of(
+            staging.embedding,
+            staging.probabilities[-1],
+            staging.reached[-1],
+            torch.tensor(cohort.subjects),
+        ),
+        handicap=staging.handicap[-1],
+    )
+    reached = reported(staging.reached, data.folds).numpy()
+    predictions = Predictions(
+        cohort.stages,
+        reported(staging.stage, data.folds),
+        reported(staging.probabilities, data.folds),
+        flag_rows(cohort.features, data.prepared.outlier, reached),
+    )
+    return Fit(on_cpu(model), predictions, *_scores(data, predictions), _notes(data, predictions))
+
+
+def _notes(data: CohortDataModule, predictions: Predictions) -> list[str]:
+    names = data.cohort.stages.names
+    notes = [
+        f"Derived {ratio.name} from {listing([*ratio.numerators, ratio.denominator])}."
+        for ratio in data.pipeline.ratios
+    ]
+    for name, count in zip(names, data.cohort.subjects_per_stage(data.labels), strict=True):
+        if count < MIN_SUBJECTS:
+            notes.append(
+                f"Stage {name!r} has only {counted(count, 'labelled subject')} to learn from."
+            )
+    chosen = predictions.stage.unique().tolist()
+    notes += [
+        f"Stage {name!r} is never predicted." for i, name in enumerate(names) if i not in chosen
+    ]
+    return notes
+
+
+def _scores(
+    data: CohortDataModule, predictions: Predictions
+) -> tuple[dict[str, Scores], dict[str, Scores]]:
+    stages, truth = data.cohort.stages, torch.tensor(data.cohort.labels)
+    given = torch.tensor(data.labels != UNLABELLED)
+    held_out = {"out_of_fold": given, "masked": (truth != UNLABELLED) & ~given}
+    majority = torch.full_like(truth, int(truth[given].bincount().argmax()))
+    names = [str(name) for name in stages.names]
+
+    def scored(stage: torch.Tensor, p: torch.Tensor) -> dict[str, Scores]:
+        return {
+            name: score(stage[rows], p[rows], truth[rows], names, stages.ordered)
+            for name, rows in held_out.items()
+            if rows.any()
+        }
+
+    p = predictions.probabilities
+    return scored(predictions.stage, p), scored(majority, torch.zeros_like(p))
+
+
+def _accelerator(wanted: str) -> str:
+    """CUDA or the CPU. Apple's GPUs lack double precision, so ``auto`` must not pick them."""
+    if wanted in ("gpu", "cuda") and not torch.cuda.is_available():
+        raise InputError("No CUDA GPU is available. Leave trainer.accelerator at auto.")
+    return "cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+class _CheckpointWriter(TorchCheckpointIO):
+    """Writes beside the target, where Lightning would go through the temp directory."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        with replacing(Path(path)) as file:
+            torch.save(checkpoint, file)
+
+
+@contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Silence Lightning's notices and tips for one fit, and leave logging as it was."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+            warnings.filterwarnings("ignore", message=".*LeafSpec")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

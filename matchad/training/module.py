@@ -1,0 +1,190 @@
+"""The LightningModule of both methods."""
+
+from collections import defaultdict
+from contextlib import nullcontext
+
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor
+
+from matchad.errors import InputError
+from matchad.nn import objective
+from matchad.nn.graph import Graph, KNNGraph, Propagation
+from matchad.nn.network import Autoencoder, Linear
+from matchad.nn.transport import StageTransport
+from matchad.training.datamodule import Batch, CohortDataModule
+from matchad.training.optimizer import frozen, hand_over, learning_rate
+from matchad.training.randomness import torch_stream
+from matchad.training.staging import Staging, stage_cohort
+
+_BATCH_HOPS = 3
+
+
+class MatchADModule(LightningModule):
+    """Algorithm 5 for an ensemble whose members share nothing but their random numbers.
+
+    An epoch is a pass of pre-training or a round of joint steps. Train for ``epochs`` of them,
+    with ``data`` as the Trainer's datamodule.
+    """
+
+    settled: Tensor
+
+    def __init__(self, data: CohortDataModule) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.data, self.parts = data, data.settings.model
+        self.printed = data.settings.method == "paper"
+        self.epochs = self.parts.pretrain_epochs + self.parts.rounds
+        self.graph = KNNGraph(self.parts.k, self.parts.symmetric)
+        self.propagation = Propagation(self.parts.alpha)
+        stages = len(data.cohort.stages)
+        self.transport = StageTransport(stages, self.parts.entropy, self.parts.cloud_size)
+        self.term_weights = {
+            "autoencoder": 1.0,
+            "propagation": self.parts.propagation_weight,
+            "transport": self.parts.transport_weight,
+            "smoothness": self.parts.smoothness_weight,
+            "head": self.parts.head_weight,
+        }
+
+    def configure_model(self) -> None:
+        members, features = self.data.views.feature_weights.shape
+        generator = torch_stream(self.data.settings.seed, "weights")
+        shape = [features, *self.parts.hidden], self.parts.batch_norm, generator
+        self.autoencoder = Autoencoder(members, *shape)
+        self.head = Linear(members, self.parts.hidden[-1], self.transport.stages, generator)
+        # Pre-training sees no label, so one network does it for all members.
+        self.pretrained = Autoencoder(1, *shape) if self.parts.pretrain_epochs else None
+        self.register_buffer("settled", torch.zeros(members, dtype=torch.bool))
+        self.generator = torch_stream(self.data.settings.seed, "steps")
+        self._staging: Staging | None = None
+        self._logs: defaultdict[str, list[Tensor]] = defaultdict(list)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(
+            self.parameters(),
+            weight_decay=self.parts.weight_decay,
+            decoupled_weight_decay=not self.printed,
+            fused=True,
+        )
+
+    @property
+    def pretraining(self) -> bool:
+        return self.current_epoch < self.parts.pretrain_epochs
+
+    def training_step(self, batch: Batch, batch_idx: int) -> None:
+        terms = self.pretraining_terms(batch) if self.pretraining else self.joint_terms(batch)
+        weights = self.term_weights
+        loss = sum(weights[name] * term.sum() for name, term in terms.items() if weights[name])
+        optimizer = self.optimizers()
+        assert isinstance(optimizer, torch.optim.Optimizer) and isinstance(loss, Tensor)
+        rate = learning_rate(self.data.settings, self.current_epoch, batch_idx)
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.zero_grad()
+        self.manual_backward(loss)
+        stopping = self.parts.tolerance > 0 and not self.pretraining
+        with frozen(self.autoencoder, self.settled) if stopping else nullcontext():
+            optimizer.step()
+        self._staging = None
+        for name, term in terms.items():
+            self._logs[f"loss/{name}"].append(term.detach())
+
+    def pretraining_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """Algorithm 2."""
+        assert self.pretrained is not None
+        return {"autoencoder": self._autoencode(self.pretrained, batch.rows, 1.0)[1]}
+
+    def joint_terms(self, batch: Batch) -> dict[str, Tensor]:
+        """Eq. 13: embed, propagate over the batch's graph, then transport between its stages."""
+        views = self.data.views
+        z, error = self._autoencode(self.autoencoder, batch.rows, views.feature_weights[:, None])
+        graph = self.graph(z)
+        seeds = views.seeds.take_along_dim(batch.rows[..., None], dim=1)
+        if self.printed:
+            f, terms = self._fixed_point(graph, seeds)
+        else:
+            f, terms = self._recover_labels(graph, seeds, batch, z)
+        terms["autoencoder"] = error
+        if self.data.cohort.stages.ordered:
+            clouds = z if self.printed else objective.unit_variance(z)
+            costs = self.transport(clouds, f.argmax(-1), self.generator)
+            terms["transport"] = costs.sum(1) if self.printed else costs.mean(1)
+            for name, cost in zip(self.data.cohort.stages.names, costs.detach().T, strict=False):
+                self._logs[f"wasserstein/from_{name}"].append(cost)
+        return terms
+
+    def _autoencode(
+        self, network: Autoencoder, rows: Tensor, weights: Tensor | float
+    ) -> tuple[Tensor, Tensor]:
+        x = self.data.prepared.x
+        clean = noisy = x[rows]
+        if self.parts.corruption:
+            cells = torch.rand(clean.shape[1:], generator=self.generator, device=x.device)
+            donors = torch.randint(
+                len(x), rows.shape[1:], generator=self.generator, device=x.device
+            )
+            noisy = torch.where(cells < self.parts.corruption, x[donors], clean)
+        z, decoded = network(noisy * weights)
+        error = objective.autoencoder_loss(clean * weights, decoded, z, self.parts.kl_weight)
+        return z, error if self.printed else error / x.shape[1]
+
+    def _fixed_point(self, graph: Graph, seeds: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """As printed: F is held at its fixed point, and L_prop is its residual."""
+        with torch.no_grad():
+            f = self.propagation(graph, seeds, self.propagation.steps_for(1e-7))
+        residual = (f - self.propagation.step(graph, seeds, f)).square().sum((1, 2))
+        return f, {"propagation": residual, "smoothness": objective.smoothness(graph, f)}
+
+    def _recover_labels(
+        self, graph: Graph, seeds: Tensor, batch: Batch, z: Tensor
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """L_prop is the cross-entropy of labels that Y lacks and the graph must supply."""
+        count = batch.withheld
+        withheld = (batch.rows[..., None] == batch.rows[:, None, :count]).any(-1, keepdim=True)
+        f = objective.normalised(self.propagation(graph, seeds * ~withheld, _BATCH_HOPS), 1e-4)
+        guess = self.head(z).log_softmax(-1)
+        return torch.where(withheld, seeds, f), {
+            "propagation": objective.cross_entropy(f[:, :count].log(), seeds[:, :count]),
+            "smoothness": objective.smoothness(graph, f) / (len(graph.weights) / len(f)),
+            "head": objective.cross_entropy(guess[:, :count], seeds[:, :count])
+            + objective.cross_entropy(guess[:, count:], seeds[:, count:]),
+        }
+
+    @torch.no_grad()
+    def staging(self) -> Staging:
+        """The cohort as the present weights stage it."""
+        if self._staging is None:
+            views = self.data.views
+            z = self.autoencoder.encoder.train().embed(self.data.prepared.x, views.feature_weights)
+            if not z.square().sum().isfinite():
+                raise InputError(
+                    "Training diverged. Lower model.learning_rate or the loss weights."
+                )
+            self._staging = stage_cohort(z, views, self.graph, self.propagation, self.parts)
+        return self._staging
+
+    @property
+    def _watching(self) -> bool:
+        """Whether rounds end with a pass over the full graph, for the stopping rule or a logger."""
+        return not self.pretraining and (self.parts.tolerance > 0 or self.logger is not None)
+
+    def on_train_epoch_start(self) -> None:
+        seed, epoch = self.data.settings.seed, self.current_epoch
+        self.generator = torch_stream(seed, "steps", epoch, self.device)
+        if self.pretrained is not None and epoch == self.parts.pretrain_epochs:
+            hand_over(self.pretrained, self.autoencoder, self.trainer.optimizers[0])
+        if self._watching:
+            self._stage_before = self.staging().stage
+
+    def on_train_epoch_end(self) -> None:
+        logs = {name: torch.stack(values).mean() for name, values in self._logs.items()}
+        self._logs.clear()
+        if self._watching:
+            changes = (self.staging().stage != self._stage_before).sum(1)
+            # Each member stops on its own, or its fold's labels would steer it through the others.
+            self.settled |= changes < self.parts.tolerance * len(self.data.cohort)
+            self.trainer.should_stop |= bool(self.settled.all())
+            logs["label_changes"] = changes[-1].float()
+        if self.logger is not None:
+            scalars = {name: float(value) for name, value in logs.items()}
+            self.logger.log_metrics(scalars, self.current_epoch + 1)

@@ -1,0 +1,69 @@
+"""Masks and folds: stratified by stage, and never splitting a subject."""
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from matchad.cohort.stages import UNLABELLED
+from matchad.errors import InputError
+
+NO_FOLD = -1
+
+
+def mask_labels(
+    labels: np.ndarray, subjects: np.ndarray, keep: float, rng: np.random.Generator
+) -> np.ndarray:
+    """``labels`` with all but a share (up to 1) or count of the labelled subjects unlabelled.
+
+    Each stage keeps its share of subjects as nearly as the count allows, and at least one.
+    """
+    people, strata = _shuffled_strata(labels, subjects, rng)
+    _, starts, sizes = np.unique(strata, return_index=True, return_counts=True)
+    fewest = max(2, len(sizes))
+    count = max(fewest, round(keep * len(people))) if keep <= 1 else int(keep)
+    if not fewest <= count <= len(people):
+        raise InputError(
+            f"--keep-labels cannot be {count}: it takes a subject from each of {len(sizes)} "
+            f"stages, and {len(people):,} subjects are labelled."
+        )
+    rank = np.arange(len(people)) - starts.repeat(sizes)
+    turn = np.where(rank == 0, 0, (rank + 0.5) / sizes.repeat(sizes))
+    kept = people[np.argsort(turn, kind="stable")[:count]]
+    return np.where(np.isin(subjects, kept), labels, UNLABELLED)
+
+
+def subject_folds(
+    labels: np.ndarray, subjects: np.ndarray, folds: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Each labelled row's fold, from 0; fewer folds if there are fewer labelled subjects."""
+    people, _ = _shuffled_strata(labels, subjects, rng)
+    fold = np.full(subjects.max() + 1, NO_FOLD)
+    fold[people] = np.arange(len(people)) % folds
+    return np.where(labels == UNLABELLED, NO_FOLD, fold[subjects])
+
+
+def site_folds(
+    labels: np.ndarray, subjects: np.ndarray, sites: np.ndarray, folds: int
+) -> np.ndarray:
+    """Folds of whole sites, near equal in labels. Sites that share a labelled subject stay together."""
+    rows = np.flatnonzero(labels != UNLABELLED)
+    visits = coo_array((np.ones(len(rows)), (sites[rows], subjects[rows])))
+    linked = connected_components(visits @ visits.T, directed=False)[1][sites[rows]]
+    sizes, loads = np.bincount(linked), np.zeros(folds)
+    fold = np.full(len(labels), NO_FOLD)
+    for group in np.argsort(-sizes, kind="stable"):
+        fold[rows[linked == group]] = loads.argmin()
+        loads[loads.argmin()] += sizes[group]
+    return fold
+
+
+def _shuffled_strata(
+    labels: np.ndarray, subjects: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Labelled subjects sorted by their worst stage, shuffled within it; and that stage."""
+    worst = np.full(subjects.max() + 1, UNLABELLED)
+    np.maximum.at(worst, subjects, labels)
+    people = rng.permutation(len(worst))
+    people = people[np.argsort(worst[people], kind="stable")]
+    people = people[worst[people] != UNLABELLED]
+    return people, worst[people]

@@ -1,0 +1,67 @@
+"""The whole cohort staged over the full graph: out-of-fold where labelled, finally elsewhere."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from matchad.nn.graph import Graph, KNNGraph, Propagation
+from matchad.nn.network import side_by_side
+from matchad.nn.objective import normalised
+from matchad.scoring.decision import decide, fit_handicap
+from matchad.settings import ModelSettings
+from matchad.training.views import Views
+
+
+@dataclass(frozen=True)
+class Staging:
+    """Each member's answer for every row. The last member's is the final model's."""
+
+    embedding: Tensor
+    """[n, e], of the final graph."""
+    probabilities: Tensor
+    """[members, n, stages]"""
+    handicap: Tensor
+    """[members, stages]"""
+    reached: Tensor
+    """[members, n]: whether the row's part of the graph has a label."""
+
+    @property
+    def stage(self) -> Tensor:
+        """[members, n]"""
+        return decide(self.probabilities, self.handicap[:, None])
+
+
+def reported(values: Tensor, folds: np.ndarray) -> Tensor:
+    """For each row, on the CPU, the entry of the member that did not see its label.
+
+    That is its fold's member; for an unlabelled row, whose fold is -1, the last one.
+    """
+    return values.cpu()[torch.tensor(folds), torch.arange(len(folds))]
+
+
+def stage_cohort(
+    z: Tensor, views: Views, knn: KNNGraph, propagation: Propagation, settings: ModelSettings
+) -> Staging:
+    """Algorithm 3 for each member, from the embeddings ``z`` [members, n, e]."""
+    final = side_by_side(z) if settings.ensemble else z[-1]
+    probabilities, handicaps, reached = [], [], []
+    for member, embedding in enumerate([*z[:-1], final]):
+        graph, visible = knn(embedding[None]), views.visible[member]
+        # In single precision a label a few hops away would round to a tie between all stages.
+        seeds = views.seeds[None, member].double()
+        p = normalised(propagation(graph, seeds, propagation.steps_for(1e-9))[0])
+        probabilities.append(p)
+        handicaps.append(fit_handicap(p, views.counts[member], settings.decision == "kappa"))
+        reached.append(_reached(graph, visible))
+    return Staging(final, torch.stack(probabilities), torch.stack(handicaps), torch.stack(reached))
+
+
+def _reached(graph: Graph, labelled: Tensor) -> Tensor:
+    edges, n = graph.edges.cpu().numpy(), len(labelled)
+    links = coo_array((np.ones(edges.shape[1]), tuple(edges)), shape=(n, n))
+    part = connected_components(links, directed=False)[1]
+    return torch.from_numpy(np.isin(part, part[labelled.cpu().numpy()]))
