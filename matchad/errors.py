@@ -8,6 +8,12 @@ class InputError(ValueError):
     """A file, table or setting cannot be used. The message says which, and what to do."""
 
 
+class Terminated(SystemExit):
+    """SIGTERM stopped training."""
+
+    code: int = 143
+
+
 def listing(names: Iterable[object], most: int = 6) -> str:
     """Join names with commas, counting those past the first few."""
     texts = [str(name) for name in names]

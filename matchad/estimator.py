@@ -76,7 +76,7 @@ class MatchAD(ClassifierMixin, BaseEstimator):
     def fit(self, X: Table, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Train on all rows of ``X``, which may hold NaN and, as a DataFrame, text columns.
 
-        ``y`` is -1 or missing where unlabelled. Rows with the same ``groups`` value are one subject.
+        ``y`` is -1 or missing where unlabelled. Rows that share ``groups`` are one subject.
         """
         # Imported here, so that loading a model and predicting do without Lightning.
         from matchad.training.datamodule import CohortDataModule
@@ -96,7 +96,7 @@ class MatchAD(ClassifierMixin, BaseEstimator):
         self.label_distributions_ = self._sorted(result.predictions)
         self.predictions_ = result.predictions.table().set_axis(table.index)
         self.metrics_ = {name: asdict(scores) for name, scores in result.scores.items()}
-        self.notes_ = [*cohort.notes, *result.notes]
+        self.notes_ = [*cohort.account, *result.notes]
         return self
 
     def predict(self, X: Table) -> np.ndarray:
@@ -130,7 +130,7 @@ class MatchAD(ClassifierMixin, BaseEstimator):
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """Read a model that ``save`` or ``matchad train`` wrote. It predicts as the original did."""
+        """Read a model that ``save`` or ``matchad train`` wrote."""
         model = load_model(Path(path))
         stages = model.stages.names if model.stages.ordered else None
         estimator = cls(model.method, stages, settings=model.settings.model_dump())
@@ -157,8 +157,8 @@ class MatchAD(ClassifierMixin, BaseEstimator):
         self.n_features_in_ = len(offered)
         if offered != _positional_names(len(offered)):
             self.feature_names_in_ = np.array(offered, dtype=object)
-        else:
-            vars(self).pop("feature_names_in_", None)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
 
     def _predict(self, X: Table) -> Predictions:
         check_is_fitted(self)

@@ -21,14 +21,14 @@ MIN_SUBJECTS = 5
 """Fewest subjects behind any landmark or category name that a saved model keeps."""
 
 
-def _split_commas(value: Any) -> Any:
+def split_commas(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return [value] if isinstance(value, int | float) else value
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
-Widths = Annotated[tuple[PositiveInt, ...], BeforeValidator(_split_commas)]
+Names = Annotated[tuple[str, ...], BeforeValidator(split_commas)]
+Widths = Annotated[tuple[PositiveInt, ...], BeforeValidator(split_commas)]
 Method = Literal["matchad", "paper"]
 
 
@@ -205,6 +205,19 @@ class DataSettings(Settings):
 
 class TrainSettings(FitSettings, DataSettings):
     """All that ``matchad train`` needs to repeat a run."""
+
+
+class SimulateSettings(Settings):
+    """What ``matchad simulate`` writes."""
+
+    format: Literal["table"] = "table"
+    """layout of the files"""
+    subjects: int = Field(1000, ge=1, le=5_000_000)
+    """number of subjects"""
+    labelled: float = Field(0.3, ge=0, le=1)
+    """share of subjects with a diagnosis"""
+    seed: int = Field(0, ge=0)
+    """seed of the sample; all seeds draw from one population"""
 
 
 S = TypeVar("S", bound=Settings)

@@ -14,6 +14,8 @@ _MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", ".", "?", 
 _WORDS = {"true": "1", "false": "0", "none": ""}
 _LARGEST = 1e100  # squares and their sums stay finite in double precision
 _SPACING = r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))"
+_PUNCTUATED = r"[+-]?(?:[\d.]*,\d[\d,.e+-]*|\d{1,3}(?:\.\d{3}){2,})"
+_UNSURE = r"[+-]?[1-9]\d{0,2},\d{3}"
 # Digits that are surely or possibly written with each decimal mark.
 _THOUSANDS = {mark: rf"[+-]?[1-9]\d{{0,2}}(?:{re.escape(mark)}\d{{3}})+" for mark in ".,"}
 _STYLES = {
@@ -69,8 +71,8 @@ def read_numbers(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         failed = column[np.isnan(values[:, i])]
         if not pd.api.types.is_numeric_dtype(column) and keys(failed).notna().any():
             unread[i] = _tidy(column)
-    if any(_marks(cells, ",").any() or _unsure(cells, ",").any() for cells in unread.values()):
-        # Commas are in use, so even a cell that parsed, such as 1.234, needs a second look.
+    if any(cells.str.fullmatch(_PUNCTUATED).any() for cells in unread.values()):
+        # Commas or grouping are in use, so even 1.234, which parsed, needs a second look.
         unread = {
             i: unread[i] if i in unread else _tidy(column)
             for i, (_, column) in enumerate(frame.items())
@@ -112,14 +114,9 @@ def _marks(cells: pd.Series, mark: str) -> pd.Series:
     return cells.str.fullmatch(_STYLES[mark]) & ~cells.str.fullmatch(_STYLES[other])
 
 
-def _unsure(cells: pd.Series, mark: str) -> pd.Series:
-    """Cells in which ``mark`` could be the decimal mark or could group thousands."""
-    return cells.str.fullmatch(rf"[+-]?[1-9]\d{{0,2}}{re.escape(mark)}\d{{3}}")
-
-
 def _with_points(cells: pd.Series, used: set[str]) -> pd.Series:
     """Rewrite numbers with a decimal point and no grouping, given the marks in use near them."""
-    if len(used) != 1 and (unsure := _unsure(cells, ",")).any():
+    if len(used) != 1 and (unsure := cells.str.fullmatch(_UNSURE)).any():
         raise InputError(
             f"{locate(cells, unsure.to_numpy())}, where the comma could mark decimals or "
             "thousands. Save the column with a decimal point and no thousands separator."

@@ -1,7 +1,7 @@
 """A cohort ready to train on, with an account of whatever was left out or guessed."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,16 @@ from matchad.cohort.schema import Features, Schema, infer_schema
 from matchad.cohort.stages import UNLABELLED, Label, Stages, read_stages
 from matchad.errors import InputError, counted, listing
 from matchad.settings import MIN_SUBJECTS
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The names of a table's columns that are not features."""
+
+    label: str | None = None
+    id: str | None = None
+    subject: str | None = None
+    site: str | None = None
 
 
 @dataclass(frozen=True)
@@ -26,11 +36,20 @@ class Cohort:
     subjects: np.ndarray
     """A number from 0 for each person; one person's visits share it."""
     sites: np.ndarray | None
-    notes: list[str]
-    """Sentences on what was dropped or guessed."""
+    roles: Roles = field(default_factory=Roles)
+    left_out: dict[str, list[str]] = field(default_factory=dict)
+    """The columns that are not used, by reason."""
+    notes: list[str] = field(default_factory=list)
+    """Sentences on whatever else was dropped or guessed."""
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def account(self) -> list[str]:
+        """``left_out`` and ``notes`` as sentences."""
+        columns = [f"Left out, {why}: {listing(names)}." for why, names in self.left_out.items()]
+        return columns + self.notes
 
     def subjects_per_stage(self, labels: np.ndarray) -> list[int]:
         """How many people hold each stage in ``labels``."""
@@ -46,7 +65,6 @@ def build_cohort(
     sites: pd.Series | None = None,
     order: Sequence[Label] = (),
     categorical: Collection[str] = (),
-    notes: Sequence[str] = (),
 ) -> Cohort:
     """Check and type a table of candidate features and the columns that go with it."""
     stages, codes = read_stages(labels, order)
@@ -54,11 +72,7 @@ def build_cohort(
     if len(np.unique(people[codes != UNLABELLED])) < 2:
         raise InputError("All labels belong to one subject. Label at least two.")
     schema, features, left_out = infer_schema(table, people, categorical)
-    notes = [
-        *notes,
-        *(f"Left out as {why}: {listing(names)}." for why, names in left_out.items()),
-        *_row_notes(features),
-    ]
+    notes = _row_notes(features)
     if not stages.ordered:
         notes.append(
             "The labels have no known order, so they are treated as unordered classes, with no "
@@ -66,7 +80,9 @@ def build_cohort(
         )
     site_codes = None if sites is None else pd.factorize(keys(sites), use_na_sentinel=False)[0]
     ids = row_numbers(table) if ids is None else ids
-    return Cohort(ids, schema, features, stages, codes, people, site_codes, notes)
+    return Cohort(
+        ids, schema, features, stages, codes, people, site_codes, Roles(), left_out, notes
+    )
 
 
 def row_numbers(table: pd.DataFrame) -> pd.Series:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from matchad.errors import InputError, counted, listing
 
+UNNAMED = "unnamed column "
 _HEAD = 30  # the delimiter and the header are looked for in this many lines
 
 Row = tuple[int, list[str]]
@@ -82,6 +83,6 @@ def _frame(path: Path, header: Row, body: list[Row]) -> pd.DataFrame:
     return pd.DataFrame(
         [cells for _, cells in body],
         index=pd.Index([line for line, _ in body], name="line"),
-        columns=[name or f"(unnamed column {i + 1})" for i, name in enumerate(names)],
+        columns=[name or f"{UNNAMED}{i + 1}" for i, name in enumerate(names)],
         dtype=object,
     )

@@ -85,14 +85,14 @@ def infer_schema(
     for name in (name for name in table.columns if name in worded):
         spelled = keys(table[name])
         if name in times or (name not in declared and _mostly(spelled, _DATE)):
-            left_out.setdefault("dates", []).append(name)
+            left_out.setdefault("as dates", []).append(name)
             continue
         if name not in declared:
             _refuse_stray_text(table[name], spelled, values[name], text[name].to_numpy())
         holders = pd.Series(subjects).groupby(spelled.to_numpy()).nunique()
         common = holders[holders >= MIN_SUBJECTS]
         if len(holders) > 1 and (len(common) > MAX_CATEGORIES or 2 * common.sum() < holders.sum()):
-            left_out.setdefault("ids or free text", []).append(name)
+            left_out.setdefault("as ids or free text", []).append(name)
         else:
             categories[name] = list(common.index)
     columns = [name for name in table.columns if name in categories or name not in worded]
@@ -103,9 +103,9 @@ def infer_schema(
         varies = _varies(features.frame[features.reference])
         if varies.all():
             return schema, features, left_out
-        left_out.setdefault("constant or empty", []).extend(varies.index[~varies])
+        left_out.setdefault("as constant or empty", []).extend(varies.index[~varies])
         columns = list(varies.index[varies])
-    reasons = "".join(f" Left out as {why}: {listing(names)}." for why, names in left_out.items())
+    reasons = "".join(f" Left out, {why}: {listing(names)}." for why, names in left_out.items())
     raise InputError(f"No column can serve as a feature.{reasons}")
 
 

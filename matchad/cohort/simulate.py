@@ -9,7 +9,7 @@ STAGES = {"normal": 0.55, "mci": 0.27, "dementia": 0.18}
 
 # A typical value, and the change in its logarithm per standard deviation of disease.
 _VOLUMES = {
-    "Hippocampus": (3700, -0.085),
+    "Hippocampus": (3700.0, -0.085),
     "Amygdala": (1450, -0.075),
     "Inf-Lat-Vent": (700, 0.11),
     "Lateral-Ventricle": (17000, 0.06),
@@ -29,7 +29,7 @@ _THICKNESSES = {
 _CSF = {"abeta42": (950, -0.25), "ptau": (24, 0.22), "tau": (260, 0.18)}
 
 
-def simulate_table(subjects: int, seed: int = 0, labelled: float = 0.3) -> pd.DataFrame:
+def simulate_table(subjects: int, seed: int, labelled: float) -> pd.DataFrame:
     """MRI, CSF and demographics with gaps, and a noisy diagnosis for the ``labelled`` share.
 
     All seeds draw from one population, so a model trained on one stages another.

@@ -1,12 +1,14 @@
 """A plain table on disk into a ``Cohort``: which column is the label, the id or a group."""
 
 from collections.abc import Sequence
+from dataclasses import astuple, replace
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
-from matchad.cohort.cohort import Cohort, build_cohort, number_people
-from matchad.cohort.delimited import read_delimited
+from matchad.cohort.cohort import Cohort, Roles, build_cohort
+from matchad.cohort.delimited import UNNAMED, read_delimited
 from matchad.cohort.names import DATA, DICTIONARY, require, usual
 from matchad.errors import InputError, listing
 from matchad.files import existing
@@ -42,51 +44,48 @@ def read_cohort(settings: DataSettings) -> Cohort:
         [require(name, table.columns, f"--{option}") for name in getattr(settings, option)]
         for option in ("drop", "keep", "categorical")
     )
-    label = _find_label(table.drop(columns=drop) if settings.label is None else table, settings)
-    free = table.drop(columns=[label, *drop, *keep])
-    subject, site, id_ = (
-        find_column(free if named is None else table, role, named)
-        for role, named in [
-            ("subject", settings.subject),
-            ("site", settings.site),
-            ("id", settings.id),
-        ]
-    )
-    if label in (subject, site, id_):
-        raise InputError(f"Column {label!r} cannot be the label and also an id, subject or site.")
-    id_, subject = id_ or subject, subject or id_
-    rest = free.drop(columns=[name for name in (subject, site, id_) if name], errors="ignore")
-    suspect = {
-        "another diagnosis": usual(_USUAL["label"], rest.columns),
-        "ids or row numbers": [
-            *usual([*_USUAL["id"], *_USUAL["subject"], *_USUAL["row"]], rest.columns),
-            *(name for name in rest.columns if name.startswith("(unnamed column")),
-        ],
+    roles = _find_roles(table, settings, taken=[*drop, *keep])
+    spoken_for = {*astuple(roles), *drop, *keep}
+    rest = [name for name in table.columns if name not in spoken_for]
+    unnamed = [name for name in rest if name.startswith(UNNAMED)]
+    ids = usual([*_USUAL["id"], *_USUAL["subject"], *_USUAL["row"]], rest)
+    left_out = {
+        "by --drop": drop,
+        "as another diagnosis (--keep restores)": usual(_USUAL["label"], rest),
+        "as ids or row numbers (--keep restores)": ids,
+        "for want of a header": unnamed,
     }
-    unused = {name for names in suspect.values() for name in names} | {
-        *drop,
-        label,
-        subject,
-        site,
-        id_,
-    }
-    for why, names in suspect.items():
-        if names:
-            notes.append(f"Left out as {why}: {listing(names)}. --keep restores a column.")
-    if drop:
-        notes.append(f"Left out by --drop: {listing(drop)}.")
-    if subject and number_people(table[subject]).max() + 1 < len(table):
-        notes.append(f"Rows with the same {subject!r} are one subject, and stay in one fold.")
-    return build_cohort(
+    unused = {*astuple(roles), *chain(*left_out.values())}
+    cohort = build_cohort(
         table[[name for name in table.columns if name not in unused]],
-        table[label],
-        ids=table[id_].str.strip() if id_ else None,
-        subjects=table[subject] if subject else None,
-        sites=table[site] if site else None,
+        table[roles.label],
+        ids=table[roles.id].str.strip() if roles.id else None,
+        subjects=table[roles.subject] if roles.subject else None,
+        sites=table[roles.site] if roles.site else None,
         order=settings.stages,
         categorical=[name for name in categorical if name not in unused],
-        notes=notes,
     )
+    if cohort.subjects.max() + 1 < len(cohort):
+        notes.append(f"Rows with the same {roles.subject!r} are one subject, and stay in one fold.")
+    left_out = {why: names for why, names in left_out.items() if names} | cohort.left_out
+    return replace(cohort, roles=roles, left_out=left_out, notes=notes + cohort.notes)
+
+
+def _find_roles(table: pd.DataFrame, settings: DataSettings, taken: list[str]) -> Roles:
+    """Only a column that the user has not ``taken`` for something else gets a role by its name."""
+    label = _find_label(table.drop(columns=taken) if settings.label is None else table, settings)
+    # Dropping an id or subject column must not undo the grouping of visits.
+    subject, id_ = (
+        find_column(table if named else table.drop(columns=label), role, named)
+        for role, named in [("subject", settings.subject), ("id", settings.id)]
+    )
+    free = table if settings.site else table.drop(columns=[label, *taken])
+    site = find_column(free, "site", settings.site)
+    if label in (subject, site, id_):
+        raise InputError(f"Column {label!r} cannot be the label and also an id, subject or site.")
+    if subject is None and settings.id:  # a visit's id was named, so "id" may be the person's
+        subject = find_column(table.drop(columns=label), "id", None)
+    return Roles(label, id_ or subject, subject or id_, site)
 
 
 def _find_label(table: pd.DataFrame, settings: DataSettings) -> str:

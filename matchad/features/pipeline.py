@@ -64,17 +64,19 @@ def fit_pipeline(
     before = scale.normal_scaler(raw[reference])
     if not soft:  # The paper imputes in the columns' own units; centring moves no distance.
         before = Scaler(before.centre, (before.gain > 0).to(raw))
-    x = _condition(raw, before, soft)
+    gappy = _condition(raw, before, soft)
     if soft:
-        x = x.float()
+        gappy = gappy.float()
     shuffled = reference[torch.randperm(len(reference), generator=generator, device=device)]
-    x = impute(x, x[shuffled[: settings.impute_donors]], settings.impute_neighbors)
+    x = impute(gappy, gappy[shuffled[: settings.impute_donors]], settings.impute_neighbors)
+    (donors,) = landmarks(x[reference], torch.from_numpy(subjects[features.reference]))
+    neighbors = max(1, round(settings.impute_neighbors / MIN_SUBJECTS))
+    if soft:  # Fill again as prediction will, so that a saved model sees what training saw.
+        x = impute(gappy, donors.to(gappy), neighbors)
     after = (scale.standard_scaler if soft else scale.robust_scaler)(x[reference].double())
 
     extent = scale.extent_scaler(raw[reference])
     usual = _distance(raw[reference], extent).nanquantile(0.95).nan_to_num().item()
-    (donors,) = landmarks(x[reference], torch.from_numpy(subjects[features.reference]))
-    neighbors = max(1, round(settings.impute_neighbors / MIN_SUBJECTS))
     pipeline = Pipeline(ratios, before, soft, donors, neighbors, after, extent, 2 * max(usual, 1.5))
     prepared = pipeline._finish(raw, x.double())
     return pipeline, Prepared(prepared.x.float(), prepared.outlier)

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from matchad.cohort.cohort import Roles
 from matchad.cohort.schema import Schema
 from matchad.cohort.stages import Stages
 from matchad.features.landmarks import landmarks
@@ -57,6 +58,7 @@ class Model:
     method: Method
     settings: ModelSettings
     stages: Stages
+    roles: Roles
     schema: Schema
     pipeline: Pipeline
     feature_weights: Tensor

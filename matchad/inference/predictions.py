@@ -34,7 +34,7 @@ class Predictions:
     def table(self) -> pd.DataFrame:
         """The columns of ``predictions.csv`` from ``stage`` on."""
         names = self.stages.names
-        raised = self.flags.astype(int).dot(self.flags.columns + ";")
+        flags = self.flags.columns.to_numpy()
         position = severity(self.probabilities) if self.stages.ordered else torch.nan
         return pd.DataFrame(
             {
@@ -42,7 +42,7 @@ class Predictions:
                 "confidence": self.probabilities.gather(1, self.stage[:, None])[:, 0].numpy(),
                 **{f"p_{name}": self.probabilities[:, i].numpy() for i, name in enumerate(names)},
                 "severity": np.broadcast_to(np.asarray(position), len(self.stage)),
-                "flag": raised.str.rstrip(";"),
+                "flag": [";".join(flags[raised]) for raised in self.flags.to_numpy()],
             }
         )
 

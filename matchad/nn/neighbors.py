@@ -36,7 +36,7 @@ def _smallest(scores: Tensor, k: int) -> Tensor:
 
 
 def _smallest_by_blocks(scores: Tensor, k: int) -> Tensor:
-    """The k smallest values lie in the k blocks with the smallest minima, which are cheap to find."""
+    """The k smallest values lie in the k blocks with the smallest minima, which cost little."""
     stride = scores.shape[-1] // _BLOCK
     blocks = _smallest(scores.unflatten(-1, (_BLOCK, stride)).amin(-2), k)
     members = stride * torch.arange(_BLOCK, device=scores.device)

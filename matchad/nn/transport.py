@@ -17,9 +17,10 @@ def sinkhorn(a: Tensor, x: Tensor, b: Tensor, y: Tensor, entropy: float) -> Tens
         scale = cost.clamp_min(1e-12).sqrt()
     # With the mean cost scaled to 1, one annealing schedule suits every problem. GeomLoss halves
     # the cost, and switches autograd on for whatever follows it unless the mode is restored.
-    loss = SamplesLoss(
-        blur=(entropy / 2) ** 0.5, diameter=1.0, scaling=0.8, debias=False, backend="tensorized"
-    )
+    # It iterates once per annealing step, and a smaller entropy takes more of them to converge.
+    scaling = min(max(1 - 20 * entropy**2, 0.5), 0.99)
+    blur = (entropy / 2) ** 0.5
+    loss = SamplesLoss(blur=blur, diameter=1.0, scaling=scaling, debias=False, backend="tensorized")
     x, y = (((points - centre) / scale).contiguous() for points in (x, y))
     with torch.set_grad_enabled(torch.is_grad_enabled()):
         value: Tensor = loss(a.contiguous(), x, b.contiguous(), y)

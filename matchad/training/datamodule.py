@@ -11,6 +11,7 @@ from pytorch_lightning import LightningDataModule, Trainer
 from torch import Tensor
 
 from matchad.cohort.cohort import Cohort
+from matchad.cohort.stages import UNLABELLED
 from matchad.cohort.table import read_cohort
 from matchad.features.pipeline import fit_pipeline
 from matchad.settings import FitSettings, TrainSettings, validate
@@ -52,6 +53,13 @@ class CohortDataModule(LightningDataModule):
         """Read a table. ``options`` are those of ``matchad train``, such as ``label="DX"``."""
         settings = validate(TrainSettings, {"data": data, **options})
         return cls(read_cohort(settings), settings)
+
+    @property
+    def held_out(self) -> dict[str, np.ndarray]:
+        """The rows to score: ``out_of_fold`` and, if any labels are masked, ``masked``."""
+        given = self.labels != UNLABELLED
+        masked = (self.cohort.labels != UNLABELLED) & ~given
+        return {"out_of_fold": given} | ({"masked": masked} if masked.any() else {})
 
     def setup(self, stage: str) -> None:
         device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
@@ -107,7 +115,8 @@ class _Epochs:
     trainer: Trainer
 
     def __iter__(self) -> Iterator[Batch]:
-        yield from self.data.batches(self.trainer.current_epoch)
+        # Not current_epoch, which is one behind when a resumed run fetches its first batch.
+        yield from self.data.batches(self.trainer.fit_loop.epoch_progress.current.processed)
 
 
 def _draw(rows: Tensor, size: int, steps: int, generator: torch.Generator) -> Tensor:

@@ -1,6 +1,7 @@
 """Run the Trainer, and turn its module into predictions, scores and a model to keep."""
 
 import logging
+import signal
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,12 +11,12 @@ from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from matchad.cohort.stages import UNLABELLED
-from matchad.errors import InputError, counted, listing
+from matchad.errors import InputError, Terminated, counted, listing
 from matchad.files import replacing
 from matchad.inference.model import Landmarks, Model
 from matchad.inference.model_file import on_cpu
@@ -58,14 +59,19 @@ def fit(
             callbacks=list(callbacks),
             logger=logger or False,
             plugins=[LightningEnvironment(), _CheckpointWriter()],
-            enable_checkpointing=False,
+            enable_checkpointing=any(isinstance(c, Checkpoint) for c in callbacks),
             enable_model_summary=False,
             enable_progress_bar=False,
         )
+        on_interrupt = signal.getsignal(signal.SIGINT)
         try:
             trainer.fit(module, datamodule=data, ckpt_path=resume, weights_only=True)
-        except SystemExit as stop:  # Lightning ends the process on Ctrl-C, and on SIGTERM with 0
-            raise SystemExit(143) if trainer.received_sigterm else KeyboardInterrupt from stop
+        except SystemExit:
+            # Lightning exits with 0 on SIGTERM. On Ctrl-C it exits and ignores any further one.
+            if trainer.received_sigterm:
+                raise Terminated from None
+            signal.signal(signal.SIGINT, on_interrupt)
+            raise KeyboardInterrupt from None
     return conclude(module)
 
 
@@ -79,6 +85,7 @@ def conclude(module: MatchADModule) -> Fit:
         method=data.settings.method,
         settings=parts,
         stages=cohort.stages,
+        roles=cohort.roles,
         schema=cohort.schema,
         pipeline=data.pipeline,
         feature_weights=views.feature_weights[kept],
@@ -124,16 +131,14 @@ def _scores(
     data: CohortDataModule, predictions: Predictions
 ) -> tuple[dict[str, Scores], dict[str, Scores]]:
     stages, truth = data.cohort.stages, torch.tensor(data.cohort.labels)
-    given = torch.tensor(data.labels != UNLABELLED)
-    held_out = {"out_of_fold": given, "masked": (truth != UNLABELLED) & ~given}
+    given = data.held_out["out_of_fold"]
     majority = torch.full_like(truth, int(truth[given].bincount().argmax()))
     names = [str(name) for name in stages.names]
 
     def scored(stage: torch.Tensor, p: torch.Tensor) -> dict[str, Scores]:
         return {
             name: score(stage[rows], p[rows], truth[rows], names, stages.ordered)
-            for name, rows in held_out.items()
-            if rows.any()
+            for name, rows in data.held_out.items()
         }
 
     p = predictions.probabilities

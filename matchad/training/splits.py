@@ -45,7 +45,7 @@ def subject_folds(
 def site_folds(
     labels: np.ndarray, subjects: np.ndarray, sites: np.ndarray, folds: int
 ) -> np.ndarray:
-    """Folds of whole sites, near equal in labels. Sites that share a labelled subject stay together."""
+    """Near-equal folds of whole sites. Sites that share a labelled subject stay together."""
     rows = np.flatnonzero(labels != UNLABELLED)
     visits = coo_array((np.ones(len(rows)), (sites[rows], subjects[rows])))
     linked = connected_components(visits @ visits.T, directed=False)[1][sites[rows]]

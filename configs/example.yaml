@@ -1,0 +1,11 @@
+# Any option of `matchad train` can stand in a config; the command line overrides it.
+#   matchad train cohort.csv --config configs/example.yaml
+label: label
+stages: [normal, mci, dementia]
+drop: [education]
+seed: 1
+model:
+  alpha: 0.3
+  k: 20
+trainer:
+  accelerator: cpu

@@ -1,0 +1,1 @@
+"""Arguments and the terminal. No torch until a command runs."""

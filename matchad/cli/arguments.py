@@ -1,0 +1,114 @@
+"""The command line's grammar. Options that are settings come from the settings classes."""
+
+import argparse
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NoReturn
+
+from matchad.errors import InputError, suggestion
+from matchad.settings import (
+    PAPER,
+    Settings,
+    SimulateSettings,
+    TrainSettings,
+    flat_fields,
+    split_commas,
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    """Reports a mistake in one line, and takes no abbreviation of an option."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. See '{self.prog} --help'.")
+
+
+def parse(argv: list[str]) -> dict[str, Any]:
+    """The command and its arguments. A setting is present only if it was given."""
+    parser = _Parser(
+        prog="matchad", description="Stage a cohort from the few subjects with a diagnosis."
+    )
+    parser.add_argument("--version", action="version", version=f"matchad {version('matchad')}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, usage: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, usage=f"matchad {name} {usage}", help=purpose, description=purpose
+        )
+
+    train = command("train", "[DATA] [options]", "train on a table, and stage all of its rows")
+    train.add_argument(
+        "--out",
+        type=Path,
+        metavar="FOLDER",
+        help="the run's folder (default: lightning_logs/version_N)",
+    )
+    train.add_argument(
+        "--config", type=Path, metavar="FILE", help="YAML file of settings; options override it"
+    )
+    train.add_argument(
+        "--resume", type=Path, metavar="FOLDER", help="continue the interrupted run in this folder"
+    )
+    _add_settings(train, TrainSettings)
+
+    predict = command("predict", "MODEL DATA [options]", "stage new subjects with a trained model")
+    predict.add_argument(
+        "model", type=Path, metavar="MODEL", help="model.ckpt, or its run's folder"
+    )
+    predict.add_argument(
+        "data", type=Path, nargs="+", metavar="DATA", help="a CSV table, or a folder with one"
+    )
+    predict.add_argument(
+        "--out",
+        type=Path,
+        default=Path("predictions.csv"),
+        metavar="FILE",
+        help="(default: predictions.csv)",
+    )
+    predict.add_argument("--id", help="column of row ids, if not named id or as in training")
+    predict.add_argument("--label", help="column to copy into 'given'; it never affects a stage")
+
+    simulate = command("simulate", "[options]", "write a simulated cohort to try the tool on")
+    simulate.add_argument(
+        "--out", type=Path, default=Path("simulated"), metavar="FOLDER", help="(default: simulated)"
+    )
+    _add_settings(simulate, SimulateSettings)
+
+    arguments, unknown = parser.parse_known_args(argv or ["--help"])
+    if unknown:
+        known = commands.choices[arguments.command]._option_string_actions
+        name = unknown[0].partition("=")[0]
+        raise InputError(f"Unknown argument {name!r}.{suggestion(name, known)}")
+    return vars(arguments)
+
+
+def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None:
+    groups: dict[str, Any] = {"": parser}
+    for name, field in flat_fields(kind).items():
+        section, _, key = name.rpartition(".")
+        if section not in groups:
+            groups[section] = parser.add_argument_group(f"{section} settings")
+        text = field.description
+        if field.default not in (None, ()):
+            paper = f"; paper: {PAPER[key]}" if section == "model" and key in PAPER else ""
+            default = (
+                ",".join(map(str, field.default))
+                if isinstance(field.default, tuple)
+                else field.default
+            )
+            text += f" (default: {default}{paper})"
+        options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": text}
+        if name == "data":
+            parser.add_argument(name, nargs="*", metavar="DATA", **options)
+        elif field.default == ():  # a list of names, which may be given more than once
+            parser.add_argument(
+                f"--{name}", action="extend", type=split_commas, metavar="A,B", **options
+            )
+        else:
+            flag = f"--{name if section else name.replace('_', '-')}"
+            groups[section].add_argument(
+                flag, dest=name, metavar=key.split("_")[-1].upper(), **options
+            )

@@ -1,0 +1,78 @@
+"""The ``matchad`` command. Each subcommand imports what it needs, and checks its input first."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from matchad.cli.arguments import parse
+from matchad.errors import InputError, Terminated
+from matchad.settings import SimulateSettings, validate
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Run a command. Returns 0; 2 for bad input; 130 after Ctrl-C; 143 after SIGTERM."""
+    try:
+        arguments = parse(sys.argv[1:] if argv is None else argv)
+        commands: dict[str, Callable[..., None]] = {
+            "train": _train,
+            "predict": _predict,
+            "simulate": _simulate,
+        }
+        commands[arguments.pop("command")](**arguments)
+    except InputError as error:
+        print(f"matchad: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"matchad: {place}{error.strerror or error}.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except Terminated as stop:
+        return stop.code
+    return 0
+
+
+def _train(out: Path | None, config: Path | None, resume: Path | None, **options: Any) -> None:
+    from matchad.cli import terminal
+    from matchad.cohort.table import find_table, read_cohort
+    from matchad.runs.config import resolve
+    from matchad.runs.folder import reopen_run, start_run
+
+    if resume and (out or config or options):
+        raise InputError("--resume takes all settings from the run's folder. Give it alone.")
+    folder, settings = reopen_run(resume) if resume else (None, resolve(config, options))
+    cohort = read_cohort(settings)
+    terminal.show_cohort(find_table(settings.data), cohort)
+
+    from matchad.cli.progress import Progress
+    from matchad.runs.train import train
+    from matchad.training.datamodule import CohortDataModule
+
+    data = CohortDataModule(cohort, settings)
+    folder = folder or start_run(out, settings, cohort)
+    try:
+        result = train(data, folder, [Progress()])
+    except (KeyboardInterrupt, Terminated):
+        command = shlex.join(["matchad", "train", "--resume", str(folder.path)])
+        print(f"\nInterrupted. To continue: {command}", file=sys.stderr)
+        raise
+    terminal.show_run(result, folder)
+
+
+def _predict(model: Path, data: list[Path], out: Path, id: str | None, label: str | None) -> None:
+    from matchad.cli import terminal
+    from matchad.runs.predict import predict
+
+    staged = predict(model, data, out, id, label)
+    terminal.show_predictions(staged.predictions, staged.notes)
+    print(f"\nWrote {out}")
+
+
+def _simulate(out: Path, **options: Any) -> None:
+    from matchad.runs.simulate import simulate
+
+    settings = validate(SimulateSettings, options)
+    print(f"Wrote {settings.subjects:,} simulated subjects to {simulate(settings, out)}")

@@ -1,0 +1,93 @@
+"""What the commands print."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from matchad.cohort.cohort import Cohort
+from matchad.cohort.stages import UNLABELLED
+from matchad.cohort.table import EXAMPLE
+from matchad.errors import counted
+from matchad.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from matchad.inference.predictions import Predictions
+    from matchad.scoring.metrics import Scores
+    from matchad.training.fit import Fit
+
+
+def show_cohort(path: Path, cohort: Cohort) -> None:
+    """What was read, and what was left out."""
+    frame, stages = cohort.features.frame, cohort.stages
+    source = "the built-in CSF cohort (Craig-Schapiro et al. 2011)" if path == EXAMPLE else path
+    print(f"Read {source}.")
+    print(
+        f"  {counted(len(cohort), 'row')} of {counted(cohort.subjects.max() + 1, 'subject')}, "
+        f"{counted(frame.shape[1], 'feature')} ({len(cohort.schema.categories)} categorical), "
+        f"{frame.isna().to_numpy().mean():.1%} of cells missing."
+    )
+    counts = [f"{name} ({(cohort.labels == i).sum():,})" for i, name in enumerate(stages.names)]
+    kind, joined = (
+        ("Stages", " < ".join(counts)) if stages.ordered else ("Classes", ", ".join(counts))
+    )
+    print(f"  {kind}: {joined}; {(cohort.labels == UNLABELLED).sum():,} unlabelled.")
+    _show_notes(cohort.account)
+
+
+def show_run(result: "Fit", folder: RunFolder) -> None:
+    """The held-out scores beside the baseline's, the stages given out, and where the files are."""
+    rows = [["Held-out scores", "n", "kappa", "accuracy", "balanced", "macro F1", "AUROC"]]
+    for name, scores in result.scores.items():
+        rows.append(_score_row(f"  {name.replace('_', ' ')}", scores))
+        rows.append(_score_row("    always the majority stage", result.baselines[name]))
+    _show_table(rows)
+    scores = result.scores["out_of_fold"]
+    _show_table(
+        [["Out of fold, by stage", "n", "recall", "precision"]]
+        + [
+            [f"  {name}", f"{sum(counts):,}", _number(recall), _number(scores.precision[name])]
+            for (name, recall), counts in zip(scores.recall.items(), scores.confusion, strict=True)
+        ]
+    )
+    print()
+    show_predictions(result.predictions, result.notes)
+    print(f"\nStages:      {folder.predictions}")
+    print(f"Scores:      {folder.metrics}")
+    print(f"New data:    matchad predict {shlex.quote(str(folder.model))} NEW.csv")
+    print(f"TensorBoard: tensorboard --logdir {shlex.quote(str(folder.path))}")
+
+
+def show_predictions(predictions: "Predictions", notes: Sequence[str]) -> None:
+    """How many rows got each stage and each flag."""
+    from matchad.inference.predictions import FLAGS
+
+    names = predictions.stages.names
+    counts = np.bincount(predictions.stage.numpy(), minlength=len(names))
+    staged = ", ".join(f"{name} {count:,}" for name, count in zip(names, counts, strict=True))
+    print(f"Staged {counted(counts.sum(), 'row')}: {staged}.")
+    raised = predictions.flags.sum()
+    flagged = [f"{counted(raised[f], 'row')} flagged {f}: {FLAGS[f]}." for f in FLAGS if raised[f]]
+    _show_notes([*flagged, *notes])
+
+
+def _show_notes(notes: Sequence[str]) -> None:
+    print("".join(f"  {note}\n" for note in notes), end="", flush=True)
+
+
+def _score_row(title: str, scores: "Scores") -> list[str]:
+    values = scores.kappa, scores.accuracy, scores.balanced_accuracy, scores.macro_f1, scores.auroc
+    return [title, f"{scores.n:,}", *map(_number, values)]
+
+
+def _number(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:z.3f}"
+
+
+def _show_table(rows: list[list[str]]) -> None:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    print()
+    for title, *cells in rows:
+        print(title.ljust(first), *map(str.rjust, cells, widths), sep="  ")

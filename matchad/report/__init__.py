@@ -1,0 +1,1 @@
+"""Tables into plots. No torch."""

@@ -1,0 +1,1 @@
+"""Train and predict as functions, and the run folder."""

@@ -1,0 +1,53 @@
+"""TensorBoard, beyond the losses that the module logs. Nothing here is per subject."""
+
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.loggers import TensorBoardLogger
+
+from matchad.report.figures import confusion_figure, landmark_figure
+from matchad.scoring.decision import decide
+from matchad.scoring.metrics import kappa
+from matchad.settings import FitSettings
+from matchad.training.fit import Fit
+from matchad.training.module import MatchADModule
+from matchad.training.staging import reported
+
+
+class HeldOutKappa(Callback):
+    """Logs held-out kappa after each round. Training never reads it."""
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        assert isinstance(module, MatchADModule) and trainer.logger is not None
+        if module.pretraining:
+            return
+        data = module.data
+        stage, truth = (
+            reported(module.staging().stage, data.folds),
+            torch.tensor(data.cohort.labels),
+        )
+        for name, rows in data.held_out.items():
+            value = kappa(stage[rows], truth[rows], len(data.cohort.stages))
+            if value is not None:
+                trainer.logger.log_metrics({f"kappa/{name}": value}, trainer.current_epoch + 1)
+
+
+def log_results(logger: TensorBoardLogger, settings: FitSettings, result: Fit) -> None:
+    """The confusion matrices, the landmarks, and the hyperparameters with the scores they gave."""
+    writer, model = logger.experiment, result.model
+    names = [str(name) for name in model.stages.names]
+    for name, scores in result.scores.items():
+        figure = confusion_figure(scores.confusion, names, name.replace("_", " ").capitalize())
+        writer.add_figure(f"confusion/{name}", figure, close=False)
+    if len(points := model.landmarks.embedding):
+        stage = decide(model.landmarks.probabilities, model.handicap).numpy()
+        writer.add_figure("landmarks", landmark_figure(points.numpy(), stage, names), close=False)
+    values: dict[str, Any] = settings.model_dump(
+        include={"method", "keep_labels", "seed", "model"}, mode="json"
+    )
+    kappas = {
+        f"final_kappa/{name}": s.kappa for name, s in result.scores.items() if s.kappa is not None
+    }
+    logger.log_hyperparams(values, kappas)
+    writer.close()

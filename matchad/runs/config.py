@@ -1,0 +1,57 @@
+"""The settings of a run: a config file under command-line options, and back into a file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from matchad.errors import InputError
+from matchad.files import existing
+from matchad.settings import TrainSettings, validate
+
+EXAMPLE_KEEP_LABELS = 0.3
+
+
+def resolve(config: Path | None, options: Mapping[str, Any]) -> TrainSettings:
+    """Settings from the method's defaults, then ``config``, then ``options`` by dotted name."""
+    stored = _read(config) if config else {}
+    method = stored.get("method")
+    if method and options.get("method", method) != method and any("model." in n for n in stored):
+        raise InputError(
+            f"{config} holds model settings for the {method} method, which would override those "
+            f"of --method {options['method']}. Remove its model section, or leave --method out."
+        )
+    values: dict[str, Any] = {}
+    for name, value in (stored | dict(options)).items():
+        section, _, key = name.partition(".")
+        if key and isinstance(values.setdefault(section, {}), dict):
+            values[section][key] = value
+        else:
+            values[name] = value
+    if not values.get("data"):
+        values.setdefault("keep_labels", EXAMPLE_KEEP_LABELS)
+    return validate(TrainSettings, values)
+
+
+def dump(settings: TrainSettings) -> str:
+    """Every setting as YAML, with paths that hold from any working directory."""
+    values = settings.model_dump(mode="json")
+    values["data"] = [str(path.resolve()) for path in settings.data]
+    return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(existing(path).read_bytes()) or {}
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} should hold settings as 'name: value' lines.")
+    flat: dict[str, Any] = {}
+    for name, value in content.items():
+        if isinstance(value, dict):
+            flat |= {f"{name}.{key}": item for key, item in value.items()}
+        elif value is not None:
+            flat[str(name).replace("-", "_")] = value
+    return flat

@@ -1,0 +1,128 @@
+"""A run's folder: claiming it, and the record from which the run can be repeated or resumed."""
+
+import json
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from matchad.cohort.cohort import Cohort
+from matchad.cohort.table import find_table
+from matchad.errors import InputError
+from matchad.files import existing, replacing, sha256
+from matchad.runs import config
+from matchad.settings import TrainSettings
+
+LOGS = Path("lightning_logs")
+_PACKAGES = [
+    "matchad",
+    "torch",
+    "pytorch-lightning",
+    "torch-geometric",
+    "geomloss",
+    "torchmetrics",
+    "numpy",
+    "pandas",
+]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """The files of one run."""
+
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def record(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def last(self) -> Path:
+        return self.path / "last.ckpt"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model.ckpt"
+
+    @property
+    def predictions(self) -> Path:
+        return self.path / "predictions.csv"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.json"
+
+    def holds_run_of(self, table: Path) -> bool:
+        """Whether the run here was trained on the very bytes of ``table``."""
+        return self.record.is_file() and sha256(table) in self.record.read_text(encoding="utf-8")
+
+
+def start_run(out: Path | None, settings: TrainSettings, cohort: Cohort) -> RunFolder:
+    """Claim ``out``, or else the next ``lightning_logs/version_N``, and record the run in it."""
+    folder = RunFolder(out or _next_version())
+    folder.path.mkdir(parents=True, exist_ok=True)
+    files = (
+        folder.config,
+        folder.record,
+        folder.last,
+        folder.model,
+        folder.predictions,
+        folder.metrics,
+    )
+    if taken := [file.name for file in files if file.exists()]:
+        raise InputError(f"{folder.path} already holds {taken[0]}. Choose another --out.")
+    with folder.config.open("x", encoding="utf-8") as file:  # two runs cannot both create it
+        file.write(config.dump(settings))
+    table = find_table(settings.data)
+    versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
+    write_json(
+        folder.record,
+        {
+            "inputs": {table.name: sha256(table)},
+            "versions": versions,
+            "features": cohort.schema.columns,
+            "left_out": cohort.left_out,
+            "notes": cohort.notes,
+        },
+    )
+    return folder
+
+
+def reopen_run(path: Path) -> tuple[RunFolder, TrainSettings]:
+    """An unfinished run and its settings, given its folder or a file in it."""
+    folder = RunFolder(path if existing(path).is_dir() else path.parent)
+    if not folder.record.exists():
+        raise InputError(f"{folder.path} is not the folder of a run.")
+    if folder.metrics.exists():
+        raise InputError(
+            f"{folder.path} has finished. To repeat it, give --config {folder.config}."
+        )
+    settings = config.resolve(folder.config, {})
+    if not folder.holds_run_of(table := find_table(settings.data)):
+        raise InputError(f"{table} has changed since this run began. Start a new run.")
+    return folder, settings
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Strict JSON, whole or not at all."""
+    with replacing(path) as file:
+        text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
+        file.write(f"{text}\n".encode())
+
+
+def _next_version() -> Path:
+    LOGS.mkdir(exist_ok=True)
+    numbers = [path.name.removeprefix("version_") for path in LOGS.glob("version_*")]
+    for number in count(max((int(n) + 1 for n in numbers if n.isdecimal()), default=0)):
+        try:
+            (path := LOGS / f"version_{number}").mkdir()
+        except FileExistsError:  # another run took it a moment ago
+            continue
+        break
+    return path

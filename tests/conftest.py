@@ -1,0 +1,60 @@
+import io
+from contextlib import redirect_stderr, redirect_stdout
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from matchad.cli.main import main
+from matchad.cohort.simulate import simulate_table
+
+# The tables are tiny, and one thread does not slow to a crawl on a busy machine.
+torch.set_num_threads(1)
+
+QUICK = {
+    "matchad": {"rounds": 2, "steps": 5},
+    "paper": {"pretrain_epochs": 3, "rounds": 2},
+}
+
+
+@pytest.fixture(autouse=True)
+def scratch_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=["matchad", "paper"])
+def quick(request):
+    """Each method, with few enough steps for a test of anything but accuracy."""
+    return {"method": request.param, "settings": QUICK[request.param]}
+
+
+@pytest.fixture
+def generator():
+    return torch.Generator().manual_seed(0)
+
+
+@pytest.fixture
+def table():
+    """200 simulated subjects, half of them labelled, with text columns and gaps."""
+    return simulate_table(200, seed=0, labelled=0.5)
+
+
+@pytest.fixture
+def xy(table):
+    return table.drop(columns=["id", "label"]), table["label"]
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs a command line in this process. ``train`` is cut to a few steps unless ``full``."""
+
+    def run(*arguments, full=False):
+        arguments = [str(argument) for argument in arguments]
+        if arguments[0] == "train" and not full:
+            arguments[1:1] = ["--model.rounds", "2", "--model.steps", "3"]
+        out, err = io.StringIO(), io.StringIO()
+        with redirect_stdout(out), redirect_stderr(err):
+            code = main(arguments)
+        return SimpleNamespace(code=code, out=out.getvalue(), err=err.getvalue())
+
+    return run

@@ -1,0 +1,62 @@
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from sklearn import metrics
+
+from matchad.scoring.decision import decide, fit_handicap
+from matchad.scoring.metrics import score
+
+NAMES = ["a", "b", "c", "d"]
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains classes not in y_true")
+@pytest.mark.parametrize("present", [[0, 1, 2, 3], [0, 1, 3]])
+def test_scores_equal_scikit_learn(present):
+    rng = np.random.default_rng(0)
+    truth = rng.choice(present, 200)
+    p = 0.8 * rng.dirichlet(np.ones(4), 200) + 0.2 * np.eye(4)[truth]
+    stage = p.argmax(1)
+    ours = score(torch.tensor(stage), torch.tensor(p), torch.tensor(truth), NAMES, ordered=True)
+    both, chosen = (truth, stage), {"labels": present}
+    expected = {
+        "kappa": metrics.cohen_kappa_score(*both),
+        "quadratic_kappa": metrics.cohen_kappa_score(*both, weights="quadratic"),
+        "accuracy": metrics.accuracy_score(*both),
+        "balanced_accuracy": metrics.balanced_accuracy_score(*both),
+        "macro_f1": metrics.f1_score(*both, **chosen, average="macro"),
+        "auroc": np.mean([metrics.roc_auc_score(truth == i, p[:, i]) for i in present]),
+    }
+    assert {name: getattr(ours, name) for name in expected} == pytest.approx(expected, abs=1e-6)
+    assert ours.confusion == metrics.confusion_matrix(*both).tolist()
+    recall = [value for value in ours.recall.values() if value is not None]
+    assert recall == pytest.approx(metrics.recall_score(*both, **chosen, average=None))
+    assert list(ours.precision.values()) == pytest.approx(
+        metrics.precision_score(*both, average=None)
+    )
+
+
+def test_what_is_undefined_is_none():
+    zeros = torch.zeros(3, dtype=torch.long)
+    ours = score(zeros, torch.full((3, 4), 0.25), zeros, NAMES, ordered=False)
+    assert [ours.kappa, ours.quadratic_kappa, ours.auroc, ours.precision["b"]] == [None] * 4
+    assert ours.accuracy == 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_rule_finds_the_assignment_with_the_best_expected_kappa(seed):
+    p = np.random.default_rng(seed).dirichlet([3, 1, 0.5], 7)
+
+    def expected_kappa(stage):
+        chance = p.mean(0)[list(stage)].mean()
+        return (p[range(7), stage].mean() - chance) / (1 - chance)
+
+    ours = decide(torch.tensor(p), fit_handicap(torch.tensor(p), torch.tensor(p.sum(0)), True))
+    assert tuple(ours.tolist()) == max(product(range(3), repeat=7), key=expected_kappa)
+
+
+@pytest.mark.parametrize("for_kappa", [True, False])
+def test_a_stage_without_labels_is_never_chosen(for_kappa):
+    p = torch.tensor([[0.5, 0.3, 0.2], [0.5, 0.2, 0.3]])
+    assert decide(p, fit_handicap(p, torch.tensor([0, 5, 5]), for_kappa)).tolist() == [1, 2]
