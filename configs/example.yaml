@@ -5,7 +5,7 @@ stages: [normal, mci, dementia]
 drop: [education]
 seed: 1
 model:
-  alpha: 0.3
+  alpha: 0.5
   k: 20
 trainer:
   accelerator: cpu

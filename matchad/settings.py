@@ -71,7 +71,7 @@ class ModelSettings(Settings):
     """neighbours of each subject in the graph"""
     symmetric: bool = False
     """symmetric graph (eq. 6 and 7), not a directed one with rows that sum to 1"""
-    alpha: float = Field(0.5, ge=0, le=0.99)
+    alpha: float = Field(0.3, ge=0, le=0.99)
     """weight of the neighbours against a subject's own seed"""
     decision: Literal["kappa", "likeliest"] = "kappa"
     """choose the stage that maximises expected kappa, or the likeliest"""

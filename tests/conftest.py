@@ -20,6 +20,7 @@ QUICK = {
 @pytest.fixture(autouse=True)
 def scratch_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(params=["matchad", "paper"])

@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -173,7 +172,9 @@ def test_a_resumed_run_ends_like_an_unbroken_one(
 
     def interrupt(self, trainer, *_):
         if trainer.current_epoch == epoch:
-            os.kill(os.getpid(), stop)
+            if stop == signal.SIGINT:  # a background job ignores the signal itself
+                raise KeyboardInterrupt
+            signal.raise_signal(stop)
 
     with monkeypatch.context() as patch:
         patch.setattr(Progress, "on_train_batch_start", interrupt)

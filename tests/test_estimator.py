@@ -145,10 +145,9 @@ def test_a_part_of_the_graph_without_labels_is_flagged(method):
 
 
 def test_a_new_subject_among_the_unreached_is_flagged(quick):
-    y = np.where(TRUTH == 2, -1, TRUTH)
-    x = np.c_[X[:, :2] % 8, np.tile(np.where(TRUTH == 2, 50, 0)[:, None], 8) + X[:, 2:3] % 1]
-    flags = MatchAD(**quick).fit(x, y).predict_table(x)["flag"]
-    assert (flags == "unreached").tolist() == (TRUTH == 2).tolist()
+    x = np.repeat([[0.0], [1], [3]], 40, axis=0) + np.linspace(0, 0.2, 120)[:, None]
+    model = MatchAD(**quick).fit(x, np.repeat([0, 1, -1], 40))
+    assert model.predict_table([[0.1], [1.1], [3.17]])["flag"].tolist() == ["", "", "unreached"]
 
 
 def test_a_distant_subject_is_flagged(quick):

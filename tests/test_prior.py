@@ -46,15 +46,15 @@ def test_feature_weights_follow_the_correlation(generator):
 
 
 def test_random_waves_approximate_the_laplace_kernel(generator):
-    x = torch.randn(20, 10, generator=generator)
+    x = torch.randn(20, 10, generator=generator) / 10
     angles = (x[:, None] - x) @ prior.random_frequencies(10, generator)
-    assert (angles.cos().mean(-1) - torch.exp(-torch.cdist(x, x) / 20**0.5)).abs().max() < 0.08
+    assert (angles.cos().mean(-1) - torch.exp(-torch.cdist(x, x, p=1))).abs().max() < 0.08
 
 
 def test_the_prior_of_unordered_classes_ignores_their_numbering(generator):
     labels = torch.arange(60) % 3
     x = torch.randn(60, 5, generator=generator) + 3 * torch.eye(5)[labels]
-    frequencies = prior.random_frequencies(5, generator)
+    frequencies = prior.random_frequencies(5, generator) / 5
 
     def fitted(labels):
         shares = prior.stage_shares(labels, 3)

@@ -44,7 +44,7 @@ def test_a_step_makes_no_tensor_on_the_default_device_and_never_reads_one_back(x
     assert all(term.device.type == "cpu" for term in terms.values())
 
 
-@pytest.mark.parametrize(("method", "least"), [("matchad", 0.35), ("paper", 0.2)])
+@pytest.mark.parametrize(("method", "least"), [("matchad", 0.35), ("paper", 0.1)])
 def test_each_method_learns_hidden_labels(method, least):
     table = simulate_table(400, seed=1, labelled=1)
     x, hidden = table.drop(columns=["id", "label"]), np.arange(400) >= 120

@@ -38,9 +38,14 @@ def feature_weights(x: Tensor, target: Tensor) -> Tensor:
 
 
 def random_frequencies(features: int, generator: torch.Generator) -> Tensor:
-    """Cauchy frequencies, whose waves approximate ``exp(-|x - y| / sqrt(2 features))``."""
-    normal = torch.randn(features + 1, _FREQUENCIES, generator=generator, device=generator.device)
-    return normal[1:] / normal[0].abs().clamp_min(1e-4) / (2 * features) ** 0.5
+    """Cauchy frequencies, whose waves approximate the Laplace kernel ``exp(-|x - y|_1)``.
+
+    The L1 distance follows the features' own axes, as thresholds on single features do.
+    """
+    draws = torch.empty(features, _FREQUENCIES, device=generator.device).cauchy_(
+        generator=generator
+    )
+    return draws.clamp(-1e4, 1e4)  # larger angles would be lost to rounding
 
 
 @dataclass(frozen=True)

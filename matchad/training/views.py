@@ -52,7 +52,8 @@ def build_views(
         if settings.feature_weights:
             weights[member] = priors.feature_weights(x[rows], codes[known])
         if frequencies is not None:
-            prior = priors.fit_prior(x[rows] * weights[member], known, shares, codes, frequencies)
+            waves = frequencies / weights[member].sum()  # distance is a weighted mean over features
+            prior = priors.fit_prior(x[rows] * weights[member], known, shares, codes, waves)
             seeds[member, ~rows] = prior(x[~rows] * weights[member])
         seeds[member, rows] = torch.nn.functional.one_hot(known, stages).to(x)
     counts = (seeds * visible[..., None]).sum(1).long()
