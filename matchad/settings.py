@@ -198,7 +198,7 @@ class DataSettings(Settings):
     drop: Names = ()
     """columns to leave out"""
     keep: Names = ()
-    """columns to use although their names suggest an id or a diagnosis"""
+    """columns to use although their names suggest an id, a date or a diagnosis"""
     categorical: Names = ()
     """columns to read as categories although they hold numbers"""
 

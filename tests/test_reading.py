@@ -32,6 +32,12 @@ SAVED = {
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "title rows": "Memory clinic, 2026\n\nExport,,,\n" + CLEAN,
     "footer": CLEAN + "\nExported on 1 May\n",
+    "totals": CLEAN + "Total,,1233.75,50\n",
+    "rule": CLEAN.replace("mmse\n", "mmse\n,,-,-\n"),
+    "wide digits": CLEAN.replace("29", "\uff12\uff19"),
+    "serial dates": CLEAN.replace("\n", ",4500\n")
+    .replace("mmse,4500", "mmse,VisitDate")
+    .replace("0\n7", "1\n7"),
     "empty rows": CLEAN.replace("\n7", "\n\n,,,\n7"),
     "trailing commas": CLEAN.replace("29\n", "29,\n").replace("21\n", "21,,\n"),
     "spaces": CLEAN.replace(",", " , "),
@@ -82,6 +88,7 @@ def test_an_ambiguous_mark_follows_the_column_and_then_the_table(cells, other, e
         ("", {}, "no columns"),
         ("id,label,a\n", {}, "no rows"),
         (bytes(range(256)) * 4, {}, "not a text table"),
+        (CLEAN.replace("CN", "C\0N"), {}, "not a text table"),
         (CLEAN.replace("29", "29,30"), {}, "line 2 has 5 cells, but the header on line 1 names 4"),
         (CLEAN.replace(",29", ""), {}, "line 2 has 3 cells"),
         (CLEAN.replace("MCI", '"MCI'), {}, "quotes"),
@@ -130,7 +137,7 @@ def test_other_names_are_unordered_and_never_alphabetical(names):
 
 
 def test_spellings_of_one_label_are_one_stage():
-    stages, codes = read_stages(pd.Series([" mci", "MCI", "MCI", "CN"]))
+    stages, codes = read_stages(pd.Series([" mci.", "MCI", "MCI", "CN"]))
     assert (stages.names, codes.tolist()) == (["CN", "MCI"], [1, 1, 1, 0])
     assert read_stages(pd.Series(["1", "1.0", "0,5", "0.50"]))[1].tolist() == [1, 1, 0, 0]
 

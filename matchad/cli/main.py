@@ -1,5 +1,6 @@
 """The ``matchad`` command. Each subcommand imports what it needs, and checks its input first."""
 
+import io
 import shlex
 import sys
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from matchad.settings import SimulateSettings, validate
 
 def main(argv: list[str] | None = None) -> int:
     """Run a command. Returns 0; 2 for bad input; 130 after Ctrl-C; 143 after SIGTERM."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a column name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
         commands: dict[str, Callable[..., None]] = {

@@ -31,7 +31,7 @@ def key(value: object) -> str | None:
         return None
     if re.fullmatch(r"[+-]?\d*[.,]?\d+", text):
         return f"{float(text.replace(',', '.')):.15g}"
-    return text
+    return text.removesuffix(".")
 
 
 def keys(column: pd.Series) -> pd.Series:
@@ -103,7 +103,7 @@ def _floats(column: pd.Series) -> np.ndarray:
 
 def _tidy(column: pd.Series) -> pd.Series:
     """Lower-case text with plain minus signs, no digit spacing, and nothing where missing."""
-    cells = column.astype("str").fillna("").str.strip().str.lower()
+    cells = column.astype("str").fillna("").str.normalize("NFKC").str.strip().str.lower()
     cells = cells.str.replace("\u2212", "-").str.replace(_SPACING, "", regex=True)
     return cells.mask(cells.isin(_MISSING), "").replace(_WORDS)
 

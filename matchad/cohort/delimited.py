@@ -10,10 +10,13 @@ import charset_normalizer
 import clevercsv
 import pandas as pd
 
+from matchad.cohort.names import bare
 from matchad.errors import InputError, counted, listing
 
 UNNAMED = "unnamed column "
 _HEAD = 30  # the delimiter and the header are looked for in this many lines
+_BLANK = "- \t\u00a0"  # a row of nothing but these is empty, or a rule
+_SUMMARIES = {"total", "totals", "grandtotal", "sum", "mean", "average", "median", "sd"}
 
 Row = tuple[int, list[str]]
 
@@ -32,7 +35,7 @@ def read_delimited(path: Path) -> tuple[pd.DataFrame, list[str]]:
     if not body:
         raise InputError(f"{path} has no rows under a header.")
     skipped = [line for line, _ in rows[:start] + rows[end:]]
-    notes = [f"Skipped title or footer text on line {listing(skipped)}."] if skipped else []
+    notes = [f"Skipped titles, totals or footers on line {listing(skipped)}."] if skipped else []
     return _frame(path, rows[start], body), notes
 
 
@@ -41,7 +44,7 @@ def _rows(path: Path) -> list[Row]:
     decoded = charset_normalizer.from_bytes(
         path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]
     ).best()
-    if decoded is None:
+    if decoded is None or "\0" in str(decoded):
         raise InputError(f"{path} is not a text table. Save it as CSV.")
     lines = io.StringIO(str(decoded), newline="").readlines()
     sample = "".join(islice(filter(str.strip, lines), _HEAD))
@@ -50,7 +53,7 @@ def _rows(path: Path) -> list[Row]:
         raise InputError(f"{path} has no columns split by commas, semicolons, tabs or bars.")
     reader = csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=True, strict=True)
     try:
-        return [(reader.line_num, cells) for cells in reader if any(map(str.strip, cells))]
+        return [(reader.line_num, cells) for cells in reader if "".join(cells).strip(_BLANK)]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
 
@@ -60,8 +63,9 @@ def _filled(cells: list[str]) -> int:
 
 
 def _is_remark(cells: list[str], width: int) -> bool:
-    """A few words alone on a line, such as a source or a date of export."""
-    return width > 2 and _filled(cells) == 1 and len(cells[0].split()) > 2
+    """A row of totals, or a few words alone on a line, such as a source or a date of export."""
+    alone = width > 2 and _filled(cells) == 1 and len(cells[0].split()) > 2
+    return alone or bare(cells[0]) in _SUMMARIES
 
 
 def _frame(path: Path, header: Row, body: list[Row]) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable
 from importlib.resources import files
 
@@ -12,8 +13,8 @@ DICTIONARY = tomllib.loads((DATA / "names.toml").read_text(encoding="utf-8"))
 
 
 def fold(text: object) -> str:
-    """Text without letter case or stray spaces."""
-    return " ".join(str(text).split()).casefold()
+    """Text in one Unicode form, without letter case or stray spaces."""
+    return " ".join(unicodedata.normalize("NFKC", str(text)).split()).casefold()
 
 
 def bare(text: object) -> str:

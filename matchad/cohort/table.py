@@ -1,5 +1,6 @@
 """A plain table on disk into a ``Cohort``: which column is the label, the id or a group."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import astuple, replace
 from itertools import chain
@@ -15,6 +16,8 @@ from matchad.files import existing
 from matchad.settings import DataSettings
 
 EXAMPLE = Path(str(DATA / "craig_schapiro.csv"))
+# A date can be saved as a plain number of days, so only its name gives it away.
+_DATE_NAME = r"(?i:(?<![a-z])|exam|visit|scan|birth|vis)(?i:date)(?![a-z])|(?<=[a-z])Date(?![a-z])"
 _USUAL = DICTIONARY["columns"]
 
 
@@ -53,6 +56,7 @@ def read_cohort(settings: DataSettings) -> Cohort:
         "by --drop": drop,
         "as another diagnosis (--keep restores)": usual(_USUAL["label"], rest),
         "as ids or row numbers (--keep restores)": ids,
+        "as dates (--keep restores)": [name for name in rest if re.search(_DATE_NAME, name)],
         "for want of a header": unnamed,
     }
     unused = {*astuple(roles), *chain(*left_out.values())}
