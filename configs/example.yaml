@@ -1,4 +1,4 @@
-# Any option of `matchad train` can stand in a config; the command line overrides it.
+# Any option but --out and --resume can stand in a config; the command line overrides it.
 #   matchad train cohort.csv --config configs/example.yaml
 label: label
 stages: [normal, mci, dementia]

@@ -11,17 +11,18 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, check_array, check_random_state
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
 from matchad.cohort.cohort import build_cohort
 from matchad.cohort.stages import UNLABELLED, Label
+from matchad.cohort.table import Table
 from matchad.errors import InputError, listing
 from matchad.inference.model import Model
 from matchad.inference.model_file import load_model, save_model
 from matchad.inference.predictions import Predictions
 from matchad.settings import FitSettings, validate
 
-Table = pd.DataFrame | ArrayLike
+Rows = pd.DataFrame | ArrayLike
 
 
 class MatchAD(ClassifierMixin, BaseEstimator):
@@ -73,7 +74,7 @@ class MatchAD(ClassifierMixin, BaseEstimator):
         self.settings = settings
         self.accelerator = accelerator
 
-    def fit(self, X: Table, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+    def fit(self, X: Rows, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         """Train on all rows of ``X``, which may hold NaN and, as a DataFrame, text columns.
 
         ``y`` is -1 or missing where unlabelled. Rows that share ``groups`` are one subject.
@@ -84,11 +85,12 @@ class MatchAD(ClassifierMixin, BaseEstimator):
 
         settings, table = self._fit_settings(), _table(X)
         stages = self.stages.split(",") if isinstance(self.stages, str) else self.stages
+        labels = _column(y, "y", len(table))
+        if (name := getattr(y, "name", None)) in table and table[name].array.equals(labels.array):
+            raise InputError(f"X holds the label, {name!r}. Drop that column.")
+        subjects = None if groups is None else _column(groups, "groups", len(table))
         cohort = build_cohort(
-            table,
-            _column(y, "y", len(table)),
-            subjects=None if groups is None else _column(groups, "groups", len(table)),
-            order=() if stages is None else list(stages),
+            Table.of(table, labels, subjects, () if stages is None else list(stages))
         )
         result = fit(CohortDataModule(cohort, settings))
         self._adopt(result.model)
@@ -96,30 +98,30 @@ class MatchAD(ClassifierMixin, BaseEstimator):
         self.label_distributions_ = self._sorted(result.predictions)
         self.predictions_ = result.predictions.table().set_axis(table.index)
         self.metrics_ = {name: asdict(scores) for name, scores in result.scores.items()}
-        self.notes_ = [*cohort.account, *result.notes]
+        self.notes_ = [*cohort.account.sentences, *result.notes]
         return self
 
-    def predict(self, X: Table) -> np.ndarray:
+    def predict(self, X: Rows) -> np.ndarray:
         """The stage of each new row. It maximises expected kappa, so may not be the likeliest."""
         stage = self._predict(X).stage.numpy()
         return self.stages_[stage]
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: Rows) -> np.ndarray:
         """Probabilities for each new row, in the order of ``classes_``."""
         return self._sorted(self._predict(X))
 
-    def predict_table(self, X: Table) -> pd.DataFrame:
-        """As ``predictions_``, for new rows."""
-        table = self._predict(X).table()
+    def predict_table(self, X: Rows, any_units: bool = False) -> pd.DataFrame:
+        """As ``predictions_``, for new rows. ``any_units`` skips the check of their units."""
+        table = self._predict(X, any_units).table()
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
 
-    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: Rows, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Accuracy on the labelled rows. For the training rows, read ``metrics_`` instead."""
         stage = self._predict(X).stage.numpy()
         truth = self.model_.stages.encode(_column(y, "y", len(stage)), unknown=len(self.stages_))
         rows = truth != UNLABELLED
-        if not rows.any():
-            raise InputError("y has no labels to score on.")
+        if not (rows & (truth < len(self.stages_))).any():
+            raise InputError(f"y has none of the stages {listing(self.stages_)} to score on.")
         weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
         return float(accuracy_score(truth[rows], stage[rows], sample_weight=weights))
 
@@ -160,7 +162,7 @@ class MatchAD(ClassifierMixin, BaseEstimator):
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
 
-    def _predict(self, X: Table) -> Predictions:
+    def _predict(self, X: Rows, any_units: bool = False) -> Predictions:
         check_is_fitted(self)
         table = _table(X)
         if not (_has_names(X) and hasattr(self, "feature_names_in_")):
@@ -170,7 +172,7 @@ class MatchAD(ClassifierMixin, BaseEstimator):
                     f"{self.n_features_in_} features as input."
                 )
             table = table.set_axis(self.model_.schema.offered, axis="columns")
-        return self.model_.predict(table)
+        return self.model_.predict(table, check_units=not any_units)
 
     def _sorted(self, predictions: Predictions) -> np.ndarray:
         return predictions.probabilities.numpy()[:, np.argsort(self.stages_)]
@@ -180,13 +182,16 @@ def _positional_names(count: int) -> list[str]:
     return [f"x{i}" for i in range(count)]
 
 
-def _has_names(X: Table) -> bool:
+def _has_names(X: Rows) -> bool:
     return isinstance(X, pd.DataFrame) and not X.columns.equals(pd.RangeIndex(X.shape[1]))
 
 
-def _table(X: Table) -> pd.DataFrame:
+def _table(X: Rows) -> pd.DataFrame:
     if not isinstance(X, pd.DataFrame):
-        X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False))
+        try:
+            X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False))
+        except ValueError as error:
+            raise InputError(str(error).partition("\narray=")[0]) from None
     if X.empty:
         raise InputError("X has no rows or no columns.")
     names = [str(name) for name in X.columns] if _has_names(X) else _positional_names(X.shape[1])
@@ -200,7 +205,10 @@ def _table(X: Table) -> pd.DataFrame:
 def _column(values: ArrayLike, name: str, rows: int) -> pd.Series:
     """``values`` by position, with a categorical's order and a mixed list's types kept."""
     if not isinstance(values, pd.Series | pd.Categorical):
-        values = column_or_1d(np.asarray(values, dtype=object), warn=True)
+        values = np.asarray(values, dtype=object)
+        if values.ndim == 0 or values.size != len(values):
+            raise InputError(f"{name} should be a 1d array with a value for each row of X.")
+        values = values.ravel()
     column = pd.Series(values, name=name).reset_index(drop=True)
     if len(column) != rows:
         raise InputError(f"X has {rows:,} rows, but {name} has {len(column):,}.")

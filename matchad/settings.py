@@ -29,6 +29,12 @@ def split_commas(value: Any) -> Any:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(split_commas)]
 Widths = Annotated[tuple[PositiveInt, ...], BeforeValidator(split_commas)]
+Block = Literal[
+    "mri", "csf", "plasma", "pet", "demographics", "history", "cognition", "staging", "other"
+]
+Blocks = Annotated[tuple[Block, ...], BeforeValidator(split_commas)]
+DEFAULT_BLOCKS: tuple[Block, ...] = ("mri", "csf", "demographics")
+OTHER = "other"
 Method = Literal["matchad", "paper"]
 
 
@@ -55,6 +61,8 @@ class ModelSettings(Settings):
     """subjects averaged to fill a missing value"""
     impute_donors: int = Field(2048, ge=1)
     """most rows searched for those subjects"""
+    hot_deck: bool = True
+    """learn from labelled rows with their gaps copied from one subject, so gaps do not show"""
     feature_weights: bool = True
     """weight each feature by its correlation with the stages"""
     prior: bool = True
@@ -111,6 +119,7 @@ PAPER: dict[str, Any] = {
     "scaling": "robust",
     "impute_neighbors": 5,
     "impute_donors": 8192,
+    "hot_deck": False,
     "feature_weights": False,
     "prior": False,
     "batch_norm": True,
@@ -177,14 +186,9 @@ class FitSettings(Settings):
         return value
 
 
-class DataSettings(Settings):
-    """Which table to read, and what its columns mean."""
+class ReadSettings(Settings):
+    """What the files' columns mean, and which rows and columns to use."""
 
-    data: Annotated[
-        tuple[Path, ...],
-        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    ] = ()
-    """a CSV table, or a folder with one; without it, the built-in CSF cohort"""
     label: str | None = None
     """column of stages, if not named label, diagnosis, dx or stage"""
     id: str | None = None
@@ -195,27 +199,64 @@ class DataSettings(Settings):
     """column of sites; adds a score with whole sites held out"""
     stages: Names = ()
     """the stages, mildest first, such as CN,MCI,AD"""
+    features: Blocks = ()
+    """blocks to use: mri, csf, plasma, pet, demographics, history, cognition, staging, other.
+    By default mri,csf,demographics for NACC and ADNI, and all of a plain table"""
+    require: Blocks = ()
+    """drop the rows that have no value in one of these blocks"""
     drop: Names = ()
     """columns to leave out"""
     keep: Names = ()
-    """columns to use although their names suggest an id, a date or a diagnosis"""
+    """columns to use although they would be left out"""
     categorical: Names = ()
     """columns to read as categories although they hold numbers"""
+    visits: Literal["first", "all"] | None = None
+    """first for one row per person, or all. By default first for NACC, and otherwise all"""
+    window: int = Field(183, ge=0, le=36500)
+    """most days between a NACC or ADNI measurement and its visit"""
+
+
+class DataSettings(ReadSettings):
+    """Which files to read, and how."""
+
+    data: Annotated[
+        tuple[Path, ...],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    ] = ()
+    """tables, or a folder of them: CSV, TSV, Excel or Parquet"""
+
+    @property
+    def reading(self) -> ReadSettings:
+        """The settings without the paths, as a saved model keeps them."""
+        return ReadSettings(**self.model_dump(include=set(ReadSettings.model_fields)))
 
 
 class TrainSettings(FitSettings, DataSettings):
     """All that ``matchad train`` needs to repeat a run."""
 
 
+class PredictSettings(Settings):
+    """What ``matchad predict`` does otherwise than training did."""
+
+    id: str | None = None
+    """column of row ids, if not as in training"""
+    label: str | None = None
+    """column to copy into 'given'; it never affects a stage"""
+    visits: Literal["first", "all"] | None = None
+    """first for one row per person, or all. By default as in training"""
+    any_units: bool = False
+    """accept a column whose values are far larger or smaller than in training"""
+
+
 class SimulateSettings(Settings):
     """What ``matchad simulate`` writes."""
 
-    format: Literal["table"] = "table"
-    """layout of the files"""
+    format: Literal["table", "nacc", "adni"] = "table"
+    """table, or the layout of nacc's or adni's files"""
     subjects: int = Field(1000, ge=1, le=5_000_000)
     """number of subjects"""
     labelled: float = Field(0.3, ge=0, le=1)
-    """share of subjects with a diagnosis"""
+    """share of a table's subjects with a diagnosis"""
     seed: int = Field(0, ge=0)
     """seed of the sample; all seeds draw from one population"""
 
@@ -235,6 +276,8 @@ def validate(kind: type[S], values: Mapping[str, Any]) -> S:
             raise InputError(f"There is no setting {name!r}.{hint}") from None
         reason = first["msg"].removeprefix("Value error, ")
         reason = reason[0].lower() + reason[1:]
+        if first["type"] == "string_type" and isinstance(first["input"], bool):
+            reason = "YAML reads no and yes as switches, so put them in quotes"
         raise InputError(f"The setting {name} cannot be {first['input']!r}: {reason}.") from None
 
 

@@ -1,12 +1,16 @@
 import io
 from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from tempfile import mkdtemp
+from textwrap import dedent
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 import torch
 
 from matchad.cli.main import main
-from matchad.cohort.simulate import simulate_table
+from matchad.cohort.simulate.table import simulate_table
 
 # The tables are tiny, and one thread does not slow to a crawl on a busy machine.
 torch.set_num_threads(1)
@@ -43,6 +47,26 @@ def table():
 @pytest.fixture
 def xy(table):
     return table.drop(columns=["id", "label"]), table["label"]
+
+
+@pytest.fixture
+def prepare(cli):
+    """Writes the files into a folder, and returns what ``matchad prepare`` makes of it."""
+
+    def run(files, *options):
+        folder = Path(mkdtemp(dir="."))
+        for name, content in files.items():
+            (folder / name).write_bytes(
+                content if isinstance(content, bytes) else dedent(content).lstrip().encode()
+            )
+        result = cli("prepare", folder, "--out", "prepared.csv", *options)
+        if result.code == 0:
+            result.table = pd.read_csv("prepared.csv", dtype={"id": str, "subject": str}).set_index(
+                "id"
+            )
+        return result
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from matchad import MatchAD
 from matchad.cli.progress import Progress
-from matchad.cohort.simulate import simulate_table
+from matchad.cohort.simulate.table import simulate_table
 
 ROOT = Path(__file__).parents[1]
 STAGES = ["normal", "mci", "dementia"]
@@ -138,11 +138,20 @@ def test_options_override_a_config_which_overrides_the_method(cli, table):
     assert (model["alpha"], model["k"], model["symmetric"]) == (0.3, 7, True)
 
 
-@pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda p: p.name)
+@pytest.mark.parametrize("config", ["example.yaml", "paper_method.yaml"])
 def test_the_example_configs_run(cli, table, config):
     table.to_csv("cohort.csv", index=False)
-    result = cli("train", "cohort.csv", "--config", config, "--model.pretrain_epochs", 1)
+    result = cli(
+        "train", "cohort.csv", "--config", ROOT / "configs" / config, "--model.pretrain_epochs", 1
+    )
     assert (result.code, result.err) == (0, "")
+
+
+def test_drops_add_to_those_of_a_config(cli, table):
+    table.to_csv("t.csv", index=False)
+    Path("c.yaml").write_text("drop: [age]")
+    assert cli("prepare", "t.csv", "--config", "c.yaml", "--drop", "sex").code == 0
+    assert set(table) - set(pd.read_csv("cohort.csv")) == {"age", "sex"}
 
 
 def test_sites_are_held_out_whole(cli):
@@ -265,6 +274,11 @@ def test_ids_come_back_as_text(cli, trained):
         ("predict pickled.ckpt cohort.csv", "not a matchad model"),
         ("predict newer.ckpt cohort.csv", "Upgrade matchad"),
         ("predict hollow.ckpt cohort.csv", "damaged"),
+        ("train cohort.csv --config twice.yaml", "sets drop more than once"),
+        ("train cohort.csv --stages CN AD", "Lists take commas"),
+        ("train cohort.csv --features brain", "'mri', 'csf'"),
+        ("prepare", "Name the tables"),
+        ("prepare cohort.csv", "Choose another --out"),
         ("simulate --subjects 0", "subjects cannot be '0'"),
         ("simulate --out .", "already exists"),
     ],
@@ -273,6 +287,7 @@ def test_bad_input_gets_one_line_and_exit_code_2(cli, trained, table, command, m
     table.to_csv("cohort.csv", index=False)
     table.rename(columns={"age": "aged"}).to_csv("lacking.csv", index=False)
     table.assign(age="old").to_csv("text.csv", index=False)
+    Path("twice.yaml").write_text("drop: [age]\ndrop: [sex]")
     Path("typo.yaml").write_text("model: {alfa: 0.3}")
     Path("code.yaml").write_text("seed: !!python/object/apply:os.mkdir [made]")
     Path("cut.ckpt").write_bytes(trained.model.read_bytes()[:5000])

@@ -6,6 +6,7 @@ from sklearn.impute import KNNImputer
 from sklearn.preprocessing import RobustScaler
 
 from matchad.cohort.schema import infer_schema
+from matchad.cohort.table import Account
 from matchad.features import impute as imputation
 from matchad.features.derive import find_ratios, to_matrix
 from matchad.features.landmarks import landmarks
@@ -25,7 +26,7 @@ def gappy():
 
 def prepare(x, generator, **settings):
     subjects = np.arange(len(x))
-    _, features, _ = infer_schema(pd.DataFrame(x).add_prefix("x"), subjects)
+    _, features = infer_schema(pd.DataFrame(x).add_prefix("x"), subjects, [], {}, Account())
     return fit_pipeline(features, subjects, ModelSettings(**settings), generator)
 
 

@@ -58,7 +58,9 @@ def test_the_prior_of_unordered_classes_ignores_their_numbering(generator):
 
     def fitted(labels):
         shares = prior.stage_shares(labels, 3)
-        return prior.fit_prior(x, labels, shares, prior.stage_codes(shares, False), frequencies)(x)
+        return prior.fit_prior(x, x, labels, shares, prior.stage_codes(shares, False), frequencies)(
+            x
+        )
 
     torch.testing.assert_close(
         fitted((labels + 1) % 3), fitted(labels).roll(1, 1), atol=1e-3, rtol=0

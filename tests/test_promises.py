@@ -11,7 +11,8 @@ import torch
 
 from matchad import MatchAD
 from matchad.cohort.cohort import build_cohort
-from matchad.cohort.simulate import simulate_table
+from matchad.cohort.simulate.table import simulate_table
+from matchad.cohort.table import Table
 from matchad.settings import FitSettings
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.fit import fit
@@ -26,7 +27,7 @@ def test_shuffled_labels_give_kappa_near_zero(method, model):
     table = simulate_table(800, seed=0, labelled=1)
     noise = pd.DataFrame(np.random.default_rng(0).normal(size=(800, 150))).add_prefix("noise")
     x = table.drop(columns=["id", "label"]).join(noise)
-    cohort = build_cohort(x, table["label"].sample(frac=1, random_state=0))
+    cohort = build_cohort(Table.of(x, table["label"].sample(frac=1, random_state=0)))
     result = fit(CohortDataModule(cohort, FitSettings(method=method, model=model, keep_labels=0.5)))
     assert abs(result.scores["out_of_fold"].kappa) < 0.1
     assert abs(result.scores["masked"].kappa) < 0.1
@@ -43,7 +44,7 @@ def test_visits_of_one_person_cannot_vouch_for_each_other(quick):
 
 
 def test_changing_masked_labels_changes_no_prediction(xy, quick):
-    data = CohortDataModule(build_cohort(*xy), settings_of(quick, keep_labels=0.5))
+    data = CohortDataModule(build_cohort(Table.of(*xy)), settings_of(quick, keep_labels=0.5))
     changed, labels = copy.copy(data), data.cohort.labels
     changed.cohort = replace(
         data.cohort, labels=np.where(data.held_out["masked"], (labels + 1) % 3, labels)
@@ -56,7 +57,7 @@ def test_changing_masked_labels_changes_no_prediction(xy, quick):
 
 
 def test_a_subjects_own_label_never_reaches_their_probabilities(xy, quick):
-    data = CohortDataModule(build_cohort(*xy), settings_of(quick))
+    data = CohortDataModule(build_cohort(Table.of(*xy)), settings_of(quick))
     own, labels = data.folds == 2, data.labels
     relabelled = replace(data.cohort, labels=np.where(own, (labels + 1) % 3, labels))
     before = fit(data).predictions
@@ -102,7 +103,7 @@ def test_no_shared_file_holds_a_subjects_id_or_row(cli, method):
         assert b"sim0-" not in path.read_bytes() and b"private-" not in path.read_bytes(), path
     model = MatchAD.load("run/model.ckpt").model_
     prepared = model.pipeline(model.schema.conform(table).frame).x
-    z = model.network.embed(prepared, model.feature_weights.double()).transpose(0, 1).flatten(1)
+    z = model.network(prepared * model.feature_weights[:, None]).transpose(0, 1).flatten(1)
     for name in "model.ckpt", "last.ckpt":
         for tensor in tensors(torch.load(f"run/{name}", weights_only=True)):
             assert 211 not in tensor.shape

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from matchad import InputError
+from matchad.cohort.read import read_cohort
 from matchad.cohort.stages import read_stages
-from matchad.cohort.table import read_cohort
 from matchad.settings import DataSettings
 
 CLEAN = """\
@@ -72,7 +72,7 @@ def test_each_saved_form_gives_the_same_cohort(form):
         (["1.234", "2.345"], "2,5", [1234, 2345]),
         (["1,234", "2,345"], "2,5", [1.234, 2.345]),
         (["1,234", "2,345"], "2.5", [1234, 2345]),
-        (["1.234", "2.345"], "2", [1.234, 2.345]),
+        (["1.234", "2.345"], "2.5", [1.234, 2.345]),
         (["1.234", "0.345"], "2,5", [1.234, 0.345]),
         (["TRUE", "false"], "2", [1, 0]),
     ],
@@ -95,13 +95,15 @@ def test_an_ambiguous_mark_follows_the_column_and_then_the_table(cells, other, e
         (CLEAN.replace("größe", "mmse"), {}, "more than one column is named mmse"),
         (CLEAN.replace("21", ">20"), {}, "'mmse' has '>20' on line 4"),
         (CLEAN.replace("21", "inf"), {}, "'mmse' has 'inf' on line 4"),
-        ("label;a\n0;1,234\n1;7\n", {}, "'1,234' on line 2, where the comma could mark"),
+        ("label;a\n0;1,234\n1;7\n", {}, "'1,234' on line 2 of t.csv, where the comma could mark"),
+        ("label;a\n0;3.900\n1;854\n", {}, "'3.900' on line 2 of t.csv, where the point"),
+        (CLEAN.replace("29", '"29').replace("21", '21"'), {}, "line 2 has quotes"),
         (CLEAN.replace("label", "group"), {}, "with --label"),
         (CLEAN.replace("mmse", "DX"), {}, "Each of label, DX could be the label"),
         (CLEAN, {"label": "lable"}, "no column 'lable' for --label. Did you mean 'label'"),
         (CLEAN, {"drop": "mms"}, "Did you mean 'mmse'"),
         (CLEAN, {"drop": "mmse,größe"}, "No column can serve as a feature"),
-        (CLEAN, {"stages": "CN,MCl"}, "'MCI' on line 3, which is not one of the stages"),
+        (CLEAN, {"stages": "CN,MCl"}, "'MCI' on line 3 of t.csv, which is not one of the stages"),
         (CLEAN, {"stages": "CN,MCI,cn"}, "repeated"),
         (CLEAN.replace("CN", "").replace("MCI", ""), {}, "no labels"),
         (CLEAN.replace("CN", "MCI"), {}, "one stage only, 'MCI'"),
@@ -162,8 +164,8 @@ def test_every_column_is_accounted_for(table):
     }
     cohort = read(table.assign(**extras), label="label", drop="age")
     assert set(cohort.schema.columns) == features
-    assert (cohort.roles.subject, cohort.roles.site) == ("RID", "site")
-    assert sorted(map(sorted, cohort.left_out.values())) == [
+    assert (cohort.reading.subject, cohort.reading.site) == ("RID", "site")
+    assert sorted(map(sorted, cohort.account.left_out.values())) == [
         ["PTID", "index"],
         ["age"],
         ["blank", "flat"],
@@ -197,3 +199,38 @@ def test_the_built_in_cohort():
         [242, 91],
     )
     assert cohort.features.frame.shape == (333, 130)
+
+
+@pytest.mark.parametrize(
+    ("labels", "names", "codes"),
+    [
+        (["CN", "Unknown", "AD"], ["CN", "AD"], [0, -1, 1]),
+        (["0", "99", "-4", "2"], ["0", "2"], [0, -1, -1, 1]),
+        (["80", "99", "90"], ["80", "90", "99"], [0, 2, 1]),
+        (["-", "+", "++"], ["-", "+", "++"], [0, 1, 2]),
+    ],
+)
+def test_a_missing_code_is_no_stage(labels, names, codes):
+    stages, found = read_stages(pd.Series(labels))
+    assert (stages.names, found.tolist()) == (names, codes)
+
+
+def test_minus_is_a_value_beside_plus_even_in_one_new_row(table):
+    schema = read(table.assign(amyloid=["+", "-"] * 100)).schema
+    assert schema.conform(table[:1].assign(amyloid="-")).frame["amyloid"].tolist() == ["-"]
+
+
+def test_a_small_substudy_does_not_decide_what_is_kept():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"label": [0, 1] * 50, "mmse": [30] * 6 + [*rng.integers(15, 30, 94)]})
+    extra = (
+        pd.DataFrame(rng.normal(size=(6, 4))).add_prefix("csf").assign(pet=[1, 2, *[np.nan] * 4])
+    )
+    cohort = read(table.join(extra))
+    assert cohort.features.reference.all() and "mmse" in cohort.schema.columns
+    assert cohort.account.left_out == {"as measured in under 5 subjects": ["pet"]}
+
+
+def test_a_last_subject_is_not_mistaken_for_a_footer():
+    cohort = read(CLEAN + "SD,AD,3,20\nMean,,2,25\nMax,,3,29\n")
+    assert cohort.ids.tolist() == ["007", "7", "é", "SD"]

@@ -6,7 +6,8 @@ from sklearn.metrics import cohen_kappa_score
 
 from matchad import MatchAD
 from matchad.cohort.cohort import build_cohort
-from matchad.cohort.simulate import simulate_table
+from matchad.cohort.simulate.table import simulate_table
+from matchad.cohort.table import Table
 from matchad.settings import FitSettings
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.fit import conclude, fit
@@ -14,7 +15,7 @@ from matchad.training.module import MatchADModule
 
 
 def untrained(xy, **settings):
-    data = CohortDataModule(build_cohort(*xy), FitSettings(**settings))
+    data = CohortDataModule(build_cohort(Table.of(*xy)), FitSettings(**settings))
     data.setup("fit")
     module = MatchADModule(data)
     module.configure_model()
@@ -86,7 +87,10 @@ class Weights(Callback):
 def test_the_papers_rounds_stop_when_labels_settle(xy, tolerance, rounds):
     model = {"pretrain_epochs": 2, "rounds": 4, "tolerance": tolerance}
     seen = Weights()
-    fit(CohortDataModule(build_cohort(*xy), FitSettings(method="paper", model=model)), [seen])
+    fit(
+        CohortDataModule(build_cohort(Table.of(*xy)), FitSettings(method="paper", model=model)),
+        [seen],
+    )
     assert len(seen.epochs) == 2 + rounds
 
 
@@ -97,7 +101,7 @@ def test_a_settled_member_stays_as_it_is_while_others_train(xy):
             module.settled[0] = True
 
     seen, model = Settle(), {"rounds": 2, "steps": 3, "tolerance": 1e-9}
-    fit(CohortDataModule(build_cohort(*xy), FitSettings(model=model)), [seen])
+    fit(CohortDataModule(build_cohort(Table.of(*xy)), FitSettings(model=model)), [seen])
     assert (seen.epochs[0] != seen.epochs[1]).any((1, 2)).tolist() == [False] + [True] * 5
 
 

@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 from matchad.errors import InputError, suggestion
 from matchad.settings import (
     PAPER,
+    DataSettings,
+    PredictSettings,
     Settings,
     SimulateSettings,
     TrainSettings,
@@ -39,49 +41,42 @@ def parse(argv: list[str]) -> dict[str, Any]:
             name, usage=f"matchad {name} {usage}", help=purpose, description=purpose
         )
 
-    train = command("train", "[DATA] [options]", "train on a table, and stage all of its rows")
-    train.add_argument(
-        "--out",
-        type=Path,
-        metavar="FOLDER",
-        help="the run's folder (default: lightning_logs/version_N)",
-    )
-    train.add_argument(
-        "--config", type=Path, metavar="FILE", help="YAML file of settings; options override it"
-    )
-    train.add_argument(
-        "--resume", type=Path, metavar="FOLDER", help="continue the interrupted run in this folder"
-    )
+    def path(
+        parser: argparse.ArgumentParser, flag: str, kind: str, text: str, default: str | None = None
+    ) -> None:
+        text += f" (default: {default})" if default else ""
+        parser.add_argument(flag, type=Path, metavar=kind, default=default, help=text)
+
+    train = command("train", "[DATA ...] [options]", "train on a cohort, and stage all of its rows")
+    train.epilog = "Without DATA, it trains on the built-in CSF cohort with 30% of the labels."
+    path(train, "--out", "FOLDER", "the run's folder (default: lightning_logs/version_N)")
+    path(train, "--config", "FILE", "YAML file of settings; options override it")
+    path(train, "--resume", "FOLDER", "continue the interrupted run in this folder")
     _add_settings(train, TrainSettings)
 
-    predict = command("predict", "MODEL DATA [options]", "stage new subjects with a trained model")
-    predict.add_argument(
-        "model", type=Path, metavar="MODEL", help="model.ckpt, or its run's folder"
+    predict = command(
+        "predict", "MODEL DATA ... [options]", "stage new subjects with a trained model"
     )
-    predict.add_argument(
-        "data", type=Path, nargs="+", metavar="DATA", help="a CSV table, or a folder with one"
-    )
-    predict.add_argument(
-        "--out",
-        type=Path,
-        default=Path("predictions.csv"),
-        metavar="FILE",
-        help="(default: predictions.csv)",
-    )
-    predict.add_argument("--id", help="column of row ids, if not named id or as in training")
-    predict.add_argument("--label", help="column to copy into 'given'; it never affects a stage")
+    path(predict, "model", "MODEL", "model.ckpt, or its run's folder")
+    predict.add_argument("data", type=Path, nargs="+", metavar="DATA", help="tables, or a folder")
+    path(predict, "--out", "FILE", "the table to write", "predictions.csv")
+    _add_settings(predict, PredictSettings)
+
+    prepare = command("prepare", "DATA ... [options]", "join and clean files into one table")
+    path(prepare, "--out", "FILE", "the table to write", "cohort.csv")
+    path(prepare, "--config", "FILE", "YAML file of settings; options override it")
+    _add_settings(prepare, DataSettings)
 
     simulate = command("simulate", "[options]", "write a simulated cohort to try the tool on")
-    simulate.add_argument(
-        "--out", type=Path, default=Path("simulated"), metavar="FOLDER", help="(default: simulated)"
-    )
+    path(simulate, "--out", "FOLDER", "the folder to write", "simulated")
     _add_settings(simulate, SimulateSettings)
 
     arguments, unknown = parser.parse_known_args(argv or ["--help"])
     if unknown:
         known = commands.choices[arguments.command]._option_string_actions
         name = unknown[0].partition("=")[0]
-        raise InputError(f"Unknown argument {name!r}.{suggestion(name, known)}")
+        hint = suggestion(name, known) if name.startswith("-") else " Lists take commas, as in A,B."
+        raise InputError(f"Unknown argument {name!r}.{hint}")
     return vars(arguments)
 
 
@@ -92,7 +87,7 @@ def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None
         if section not in groups:
             groups[section] = parser.add_argument_group(f"{section} settings")
         text = field.description
-        if field.default not in (None, ()):
+        if section or field.default not in (None, ()):
             paper = f"; paper: {PAPER[key]}" if section == "model" and key in PAPER else ""
             default = (
                 ",".join(map(str, field.default))
@@ -103,6 +98,8 @@ def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None
         options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": text}
         if name == "data":
             parser.add_argument(name, nargs="*", metavar="DATA", **options)
+        elif field.default is False and not section:
+            parser.add_argument(f"--{name.replace('_', '-')}", action="store_true", **options)
         elif field.default == ():  # a list of names, which may be given more than once
             parser.add_argument(
                 f"--{name}", action="extend", type=split_commas, metavar="A,B", **options

@@ -9,7 +9,7 @@ from typing import Any
 
 from matchad.cli.arguments import parse
 from matchad.errors import InputError, Terminated
-from matchad.settings import SimulateSettings, validate
+from matchad.settings import PredictSettings, SimulateSettings, validate
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -21,6 +21,7 @@ def main(argv: list[str] | None = None) -> int:
         commands: dict[str, Callable[..., None]] = {
             "train": _train,
             "predict": _predict,
+            "prepare": _prepare,
             "simulate": _simulate,
         }
         commands[arguments.pop("command")](**arguments)
@@ -40,7 +41,7 @@ def main(argv: list[str] | None = None) -> int:
 
 def _train(out: Path | None, config: Path | None, resume: Path | None, **options: Any) -> None:
     from matchad.cli import terminal
-    from matchad.cohort.table import find_table, read_cohort
+    from matchad.cohort.read import read_cohort
     from matchad.runs.config import resolve
     from matchad.runs.folder import reopen_run, start_run
 
@@ -48,13 +49,19 @@ def _train(out: Path | None, config: Path | None, resume: Path | None, **options
         raise InputError("--resume takes all settings from the run's folder. Give it alone.")
     folder, settings = reopen_run(resume) if resume else (None, resolve(config, options))
     cohort = read_cohort(settings)
-    terminal.show_cohort(find_table(settings.data), cohort)
+    if not settings.data:
+        print(
+            "No table was given, so this is the built-in CSF cohort (Craig-Schapiro et al. 2011)."
+        )
+    terminal.show_cohort(cohort)
 
     from matchad.cli.progress import Progress
     from matchad.runs.train import train
     from matchad.training.datamodule import CohortDataModule
+    from matchad.training.fit import accelerator
 
     data = CohortDataModule(cohort, settings)
+    accelerator(settings.trainer)  # a missing GPU is reported before a folder is made
     folder = folder or start_run(out, settings, cohort)
     try:
         result = train(data, folder, [Progress()])
@@ -65,17 +72,32 @@ def _train(out: Path | None, config: Path | None, resume: Path | None, **options
     terminal.show_run(result, folder)
 
 
-def _predict(model: Path, data: list[Path], out: Path, id: str | None, label: str | None) -> None:
+def _predict(model: Path, data: list[Path], out: Path, **options: Any) -> None:
     from matchad.cli import terminal
     from matchad.runs.predict import predict
 
-    staged = predict(model, data, out, id, label)
-    terminal.show_predictions(staged.predictions, staged.notes)
-    print(f"\nWrote {out}")
+    replaced = out.exists()
+    staged = predict(model, data, out, validate(PredictSettings, options))
+    terminal.show_account(staged.account)
+    terminal.show_predictions(staged.predictions, [])
+    print(f"\n{'Replaced' if replaced else 'Wrote'} {out}")
+
+
+def _prepare(out: Path, config: Path | None, **options: Any) -> None:
+    from matchad.cli import terminal
+    from matchad.runs.config import resolve
+    from matchad.runs.prepare import prepare
+
+    settings = resolve(config, options)
+    if not settings.data:
+        raise InputError("Name the tables or the folder to prepare. See 'matchad prepare --help'.")
+    terminal.show_prepared(*prepare(settings, out))
+    print(f"\nWrote {out}. To train: matchad train {shlex.quote(str(out))}")
 
 
 def _simulate(out: Path, **options: Any) -> None:
     from matchad.runs.simulate import simulate
 
     settings = validate(SimulateSettings, options)
-    print(f"Wrote {settings.subjects:,} simulated subjects to {simulate(settings, out)}")
+    paths = simulate(settings, out)
+    print(f"Wrote {settings.subjects:,} simulated subjects to", *paths, sep="\n  ")

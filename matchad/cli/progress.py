@@ -18,7 +18,7 @@ class Progress(Callback):
         assert isinstance(module, MatchADModule)
         data = module.data
         given = ", ".join(
-            f"{name} {count:,}"
+            f"{name} ({count:,})"
             for name, count in zip(
                 data.cohort.stages.names, data.views.counts[-1].tolist(), strict=True
             )

@@ -1,15 +1,16 @@
 """What the commands print."""
 
 import shlex
+import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from matchad.cohort.cohort import Cohort
-from matchad.cohort.stages import UNLABELLED
-from matchad.cohort.table import EXAMPLE
+from matchad.cohort.stages import UNLABELLED, Stages
+from matchad.cohort.table import Account, Table
 from matchad.errors import counted
 from matchad.runs.folder import RunFolder
 
@@ -19,22 +20,45 @@ if TYPE_CHECKING:
     from matchad.training.fit import Fit
 
 
-def show_cohort(path: Path, cohort: Cohort) -> None:
-    """What was read, and what was left out."""
-    frame, stages = cohort.features.frame, cohort.stages
-    source = "the built-in CSF cohort (Craig-Schapiro et al. 2011)" if path == EXAMPLE else path
-    print(f"Read {source}.")
-    print(
-        f"  {counted(len(cohort), 'row')} of {counted(cohort.subjects.max() + 1, 'subject')}, "
-        f"{counted(frame.shape[1], 'feature')} ({len(cohort.schema.categories)} categorical), "
-        f"{frame.isna().to_numpy().mean():.1%} of cells missing."
+def show_account(account: Account) -> None:
+    """What was read, and what was dropped, masked or guessed."""
+    for sentence in account.sentences:
+        print(sentence if sentence.startswith("Read ") else f"  {sentence}")
+
+
+def show_cohort(cohort: Cohort) -> None:
+    """The account, and the cohort that came of it."""
+    show_account(cohort.account)
+    _show_summary(
+        cohort.features.frame, cohort.blocks, cohort.subjects, cohort.stages, cohort.labels
     )
-    counts = [f"{name} ({(cohort.labels == i).sum():,})" for i, name in enumerate(stages.names)]
-    kind, joined = (
-        ("Stages", " < ".join(counts)) if stages.ordered else ("Classes", ", ".join(counts))
-    )
-    print(f"  {kind}: {joined}; {(cohort.labels == UNLABELLED).sum():,} unlabelled.")
-    _show_notes(cohort.account)
+
+
+def show_prepared(table: Table, stages: Stages) -> None:
+    """As ``show_cohort``, for what ``prepare`` wrote."""
+    show_account(table.account)
+    _show_summary(table.frame, table.blocks, table.people, stages, stages.encode(table.labels))
+
+
+def _show_summary(
+    frame: pd.DataFrame,
+    blocks: dict[str, str],
+    subjects: np.ndarray,
+    stages: Stages,
+    labels: np.ndarray,
+) -> None:
+    counts = [f"{name} ({(labels == i).sum():,})" for i, name in enumerate(stages.names)]
+    kind, mark = ("Stages", " < ") if stages.ordered else ("Classes", ", ")
+    print(f"\n{counted(len(labels), 'row')} of {counted(subjects.max() + 1, 'subject')}.")
+    print(f"  {kind}: {mark.join(counts) or 'none'}; {(labels == UNLABELLED).sum():,} unlabelled.")
+    for block in dict.fromkeys(blocks.values()):
+        missing = frame[[name for name in blocks if blocks[name] == block]].isna().to_numpy()
+        lacking = missing.all(axis=1).sum()
+        print(
+            f"  {block}: {counted(missing.shape[1], 'feature')}, {missing.mean():.1%} missing"
+            + (f", none in {counted(lacking, 'row')}." if lacking else ".")
+        )
+    sys.stdout.flush()
 
 
 def show_run(result: "Fit", folder: RunFolder) -> None:
@@ -66,7 +90,7 @@ def show_predictions(predictions: "Predictions", notes: Sequence[str]) -> None:
 
     names = predictions.stages.names
     counts = np.bincount(predictions.stage.numpy(), minlength=len(names))
-    staged = ", ".join(f"{name} {count:,}" for name, count in zip(names, counts, strict=True))
+    staged = ", ".join(f"{name} ({count:,})" for name, count in zip(names, counts, strict=True))
     print(f"Staged {counted(counts.sum(), 'row')}: {staged}.")
     raised = predictions.flags.sum()
     flagged = [f"{counted(raised[f], 'row')} flagged {f}: {FLAGS[f]}." for f in FLAGS if raised[f]]

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from matchad.cohort.names import fold
 from matchad.errors import InputError
@@ -12,16 +13,32 @@ from matchad.errors import InputError
 # "None" is absent on purpose: it is a plausible stage or category.
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", ".", "?", "-", "--"])
 _WORDS = {"true": "1", "false": "0", "none": ""}
+_NUMBER = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[iI]nf(?:inity)?)"
 _LARGEST = 1e100  # squares and their sums stay finite in double precision
 _SPACING = r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))"
 _PUNCTUATED = r"[+-]?(?:[\d.]*,\d[\d,.e+-]*|\d{1,3}(?:\.\d{3}){2,})"
-_UNSURE = r"[+-]?[1-9]\d{0,2},\d{3}"
+_UNSURE = {mark: rf"[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}" for mark in ".,"}
 # Digits that are surely or possibly written with each decimal mark.
 _THOUSANDS = {mark: rf"[+-]?[1-9]\d{{0,2}}(?:{re.escape(mark)}\d{{3}})+" for mark in ".,"}
 _STYLES = {
     mark: rf"(?:[+-]?\d*|{_THOUSANDS[other]})(?:{re.escape(mark)}\d+)?(?:e[+-]?\d+)?"
     for mark, other in (".,", ",.")
 }
+
+
+class CellError(InputError):
+    """Names the first of a column's marked cells, what it holds, and where it stands."""
+
+    def __init__(self, column: pd.Series, where: np.ndarray, complaint: str) -> None:
+        self.column, self.row, self.complaint = str(column.name), int(where.argmax()), complaint
+        self.value = str(column.iloc[self.row])
+        super().__init__(self.at(f"{column.index.name or 'row'} {column.index[self.row]}"))
+
+    def at(self, place: str) -> str:
+        return f"Column {self.column!r} has {self.value!r} on {place}, {self.complaint}"
+
+    def __reduce__(self) -> tuple[type[InputError], tuple[str]]:
+        return InputError, (str(self),)  # so that it can leave a worker process
 
 
 def key(value: object) -> str | None:
@@ -34,10 +51,15 @@ def key(value: object) -> str | None:
     return text.removesuffix(".")
 
 
-def keys(column: pd.Series) -> pd.Series:
-    """The ``key`` of each cell, with NaN where it is missing."""
+def keys(column: pd.Series, minus: bool = False) -> pd.Series:
+    """The ``key`` of each cell, with NaN where it is missing.
+
+    A lone ``-`` is missing too, unless the column also has a ``+`` or ``minus`` is set.
+    """
     codes, values = pd.factorize(column)
-    spelled = np.array([*map(key, values), None], dtype=object)
+    spelled = np.array([*map(key, values.tolist()), None], dtype=object)
+    if minus or "+" in spelled:
+        spelled[:-1][[str(value).strip() == "-" for value in values]] = "-"
     return pd.Series(spelled[codes], index=column.index, dtype="str")
 
 
@@ -48,13 +70,6 @@ def number(name: str) -> float | None:
     except ValueError:
         return None
     return value if math.isfinite(value) else None
-
-
-def locate(column: pd.Series, where: np.ndarray) -> str:
-    """Name the first of the marked cells, and what it holds."""
-    row = int(where.argmax())
-    place = f"{column.index.name or 'row'} {column.index[row]}"
-    return f"Column {column.name!r} has {str(column.iloc[row])!r} on {place}"
 
 
 def read_numbers(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -85,20 +100,31 @@ def read_numbers(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         values[:, i] = _floats(cells)
         text[:, i] = np.isnan(values[:, i]) & (cells != "").to_numpy()
     for i in np.flatnonzero((np.abs(values) > _LARGEST).any(axis=0))[:1]:
-        cell = locate(frame.iloc[:, i], np.abs(values[:, i]) > _LARGEST)
-        raise InputError(
-            f"{cell}, which is infinite or too large. Empty the cell if it is unknown."
-        )
+        complaint = "which is infinite or too large. Empty the cell if it is unknown."
+        raise CellError(frame.iloc[:, i], np.abs(values[:, i]) > _LARGEST, complaint)
     return (
         pd.DataFrame(values, frame.index, frame.columns, copy=False),
         pd.DataFrame(text, frame.index, frame.columns, copy=False),
     )
 
 
+def refuse_unsure_points(frame: pd.DataFrame) -> None:
+    """For a file from where decimal commas are usual: 3.900 needs some cell to settle its point."""
+    unsure = {name: cells.str.fullmatch(_UNSURE["."]) for name, cells in frame.items()}
+    name = next((name for name, marked in unsure.items() if marked.any()), None)
+    settled = (_marks(cells, mark).any() for _, cells in frame.items() for mark in ".,")
+    if name is not None and not any(settled):
+        complaint = "where the point could mark decimals or thousands. Save it as comma CSV."
+        raise CellError(frame[name], unsure[name].to_numpy(), complaint)
+
+
 def _floats(column: pd.Series) -> np.ndarray:
-    if not pd.api.types.is_numeric_dtype(column):
-        column = pd.to_numeric(column.astype(object), errors="coerce")
-    return column.to_numpy(float, na_value=np.nan)
+    if pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy(float, na_value=np.nan)
+    # Arrow, unlike pandas.to_numeric, gives back the very float that was written.
+    text = column.astype("str").str.strip()
+    numbers = pa.array(text.where(text.str.fullmatch(_NUMBER)).str.removeprefix("+"))
+    return np.asarray(numbers.cast(pa.float64()).to_numpy(zero_copy_only=False))
 
 
 def _tidy(column: pd.Series) -> pd.Series:
@@ -116,10 +142,12 @@ def _marks(cells: pd.Series, mark: str) -> pd.Series:
 
 def _with_points(cells: pd.Series, used: set[str]) -> pd.Series:
     """Rewrite numbers with a decimal point and no grouping, given the marks in use near them."""
-    if len(used) != 1 and (unsure := cells.str.fullmatch(_UNSURE)).any():
-        raise InputError(
-            f"{locate(cells, unsure.to_numpy())}, where the comma could mark decimals or "
-            "thousands. Save the column with a decimal point and no thousands separator."
+    if len(used) != 1 and (unsure := cells.str.fullmatch(_UNSURE[","])).any():
+        raise CellError(
+            cells,
+            unsure.to_numpy(),
+            "where the comma could mark decimals or thousands. Save the column with a decimal "
+            "point and no thousands separator.",
         )
     comma = cells.str.fullmatch(_STYLES[","]) if used == {","} else _marks(cells, ",")
     point = cells.str.fullmatch(_STYLES["."]) & ~comma

@@ -1,26 +1,18 @@
 """A cohort ready to train on, with an account of whatever was left out or guessed."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from matchad.cohort.cells import keys
+from matchad.cohort.columns import type_columns
+from matchad.cohort.restated import without_restated
 from matchad.cohort.schema import Features, Schema, infer_schema
-from matchad.cohort.stages import UNLABELLED, Label, Stages, read_stages
-from matchad.errors import InputError, counted, listing
-from matchad.settings import MIN_SUBJECTS
-
-
-@dataclass(frozen=True)
-class Roles:
-    """The names of a table's columns that are not features."""
-
-    label: str | None = None
-    id: str | None = None
-    subject: str | None = None
-    site: str | None = None
+from matchad.cohort.stages import UNLABELLED, Stages, read_stages
+from matchad.cohort.table import Account, Table
+from matchad.errors import InputError, counted
+from matchad.settings import MIN_SUBJECTS, ReadSettings
 
 
 @dataclass(frozen=True)
@@ -30,84 +22,97 @@ class Cohort:
     ids: pd.Series
     schema: Schema
     features: Features
+    blocks: dict[str, str]
     stages: Stages
     labels: np.ndarray
     """Each row's position in ``stages``, or ``UNLABELLED``."""
     subjects: np.ndarray
     """A number from 0 for each person; one person's visits share it."""
     sites: np.ndarray | None
-    roles: Roles = field(default_factory=Roles)
-    left_out: dict[str, list[str]] = field(default_factory=dict)
-    """The columns that are not used, by reason."""
-    notes: list[str] = field(default_factory=list)
-    """Sentences on whatever else was dropped or guessed."""
+    reading: ReadSettings
+    account: Account
 
     def __len__(self) -> int:
         return len(self.labels)
-
-    @property
-    def account(self) -> list[str]:
-        """``left_out`` and ``notes`` as sentences."""
-        columns = [f"Left out, {why}: {listing(names)}." for why, names in self.left_out.items()]
-        return columns + self.notes
 
     def subjects_per_stage(self, labels: np.ndarray) -> list[int]:
         """How many people hold each stage in ``labels``."""
         return [len(np.unique(self.subjects[labels == i])) for i in range(len(self.stages))]
 
 
-def build_cohort(
-    table: pd.DataFrame,
-    labels: pd.Series,
-    *,
-    ids: pd.Series | None = None,
-    subjects: pd.Series | None = None,
-    sites: pd.Series | None = None,
-    order: Sequence[Label] = (),
-    categorical: Collection[str] = (),
-) -> Cohort:
-    """Check and type a table of candidate features and the columns that go with it."""
-    stages, codes = read_stages(labels, order)
-    people = np.arange(len(table)) if subjects is None else number_people(subjects)
-    if len(np.unique(people[codes != UNLABELLED])) < 2:
+def build_cohort(table: Table) -> Cohort:
+    """Check a table's labels, and choose and type its features."""
+    if "label" not in table.keys:
+        raise InputError(table.no_label)
+    account, people = table.account, table.people
+    stages, labels = read_stages(table.labels, table.order or table.settings.stages)
+    note_blanks(table, labels)
+    present = np.unique(labels[labels != UNLABELLED])
+    if len(present) == 0:
+        raise InputError(f"Column {table.labels.name!r} has no labels. Label at least two stages.")
+    if len(present) == 1:
+        raise InputError(
+            f"Column {table.labels.name!r} has one stage only, {stages.names[present[0]]!r}. "
+            "Label at least two. Empty cells and -1 count as unlabelled."
+        )
+    if len(np.unique(people[labels != UNLABELLED])) < 2:
         raise InputError("All labels belong to one subject. Label at least two.")
-    schema, features, left_out = infer_schema(table, people, categorical)
-    notes = _row_notes(features)
+    typed = usable_columns(table, stages, labels)
+    schema, features = infer_schema(typed, people, list(table.frame.columns), table.assays, account)
+    _note_rows(features, account)
     if not stages.ordered:
-        notes.append(
+        account.notes.append(
             "The labels have no known order, so they are treated as unordered classes, with no "
             "severity. To order them, give --stages, mildest first."
         )
-    site_codes = None if sites is None else pd.factorize(keys(sites), use_na_sentinel=False)[0]
-    ids = row_numbers(table) if ids is None else ids
+    sites = None
+    if "site" in table.keys:
+        sites = pd.factorize(keys(table.keys["site"]), use_na_sentinel=False)[0]
+    blocks = {name: table.blocks[name] for name in schema.columns}
     return Cohort(
-        ids, schema, features, stages, codes, people, site_codes, Roles(), left_out, notes
+        table.keys["id"],
+        schema,
+        features,
+        blocks,
+        stages,
+        labels,
+        people,
+        sites,
+        table.settings,
+        account,
     )
 
 
-def row_numbers(table: pd.DataFrame) -> pd.Series:
-    """Ids for a table that has none, from 1."""
-    return pd.Series(np.arange(1, len(table) + 1).astype(str))
+def usable_columns(table: Table, stages: Stages, labels: np.ndarray) -> pd.DataFrame:
+    """The table's columns as floats or text, less dates, ids and restated diagnoses."""
+    assays = list(table.assays.values())
+    with table.locating():
+        typed = type_columns(
+            table.frame.drop(columns=assays), table.settings.categorical, table.account
+        )
+    if (labels != UNLABELLED).any():
+        people = table.people
+        typed = without_restated(typed, stages, labels, people, table.settings.keep, table.account)
+    return pd.concat([typed, table.frame[assays]], axis="columns")
 
 
-def number_people(subjects: pd.Series) -> np.ndarray:
-    """Number people from 0. A row without a subject is a person of its own."""
-    # Compared as text, since 007 and 7 can be different people.
-    codes = pd.factorize(subjects.astype("str").str.strip().where(keys(subjects).notna()))[0]
-    codes[codes < 0] = codes.max() + 1 + np.arange((codes < 0).sum())
-    return codes
+def note_blanks(table: Table, labels: np.ndarray) -> None:
+    """Count the labels, such as ``unknown`` or 99, that were taken to mean none."""
+    blanks = keys(table.labels)[labels == UNLABELLED].value_counts()
+    table.account.count_by(
+        "Labels taken as unlabelled", {str(k): n for k, n in blanks.items() if k != "-1"}
+    )
 
 
-def _row_notes(features: Features) -> list[str]:
-    notes = []
+def _note_rows(features: Features, account: Account) -> None:
     if sparse := int(features.mostly_missing.sum()):
         shaping = "" if features.reference.all() else ", and do not shape imputation or scaling"
-        notes.append(f"Over half missing: {counted(sparse, 'row')}. They are flagged{shaping}.")
-    if rare := int(features.rare.sum()):
-        notes.append(
-            f"With a category that under {MIN_SUBJECTS} subjects share: {counted(rare, 'row')}. "
-            "It is treated as missing."
+        account.notes.append(
+            f"Over half missing: {counted(sparse, 'row')}. They are flagged{shaping}."
         )
-    if copies := int(pd.util.hash_pandas_object(features.frame, index=False).duplicated().sum()):
-        notes.append(f"With the same features as an earlier row: {counted(copies, 'row')}.")
-    return notes
+    account.count(
+        f"Rows with a category or assay that under {MIN_SUBJECTS} subjects share, taken as missing",
+        features.rare.sum(),
+    )
+    copies = pd.util.hash_pandas_object(features.frame, index=False).duplicated()
+    account.count("Rows with the same features as an earlier row", copies.sum())

@@ -1,19 +1,21 @@
-"""Which columns are features, of which kind, and how another table is made to match them."""
+"""Which columns a model was trained on, and how another table is made to match them."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.cells import keys, locate, read_numbers
+from matchad.cohort.assays import Assays
+from matchad.cohort.cells import CellError, keys, read_numbers
 from matchad.cohort.names import match
+from matchad.cohort.table import Account
 from matchad.errors import InputError, counted, listing, suggestion
 from matchad.settings import MIN_SUBJECTS
 
 MAX_CATEGORIES = 100
-_DATE = r"\d{1,4}([-/.])(?:\d{1,2}|[a-z]{3})\1\d{1,4}(?:[ t]\d.*)?"
-_QUANTITY = r"[<>≤≥~$€£]?\s*[+-]?\d+(?:[.,]\d+)?\s*[%a-zµμ/]*\d?"
+_OTHER_UNITS = 5  # a whole column this many times too large or small is refused
+_IMPLAUSIBLE = 50  # and one cell this many times is flagged
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,9 @@ class Features:
 
     frame: pd.DataFrame
     rare: np.ndarray
-    """Rows that had a category which the schema does not keep; it is now missing."""
+    """Rows that had a category or an assay which the schema does not keep; it is now missing."""
+    implausible: np.ndarray
+    """Rows with a value of another order of magnitude than its column's."""
 
     @property
     def mostly_missing(self) -> np.ndarray:
@@ -31,9 +35,9 @@ class Features:
 
     @property
     def reference(self) -> np.ndarray:
-        """Rows that shape imputation and scaling: the fuller ones, if there are two or more."""
+        """Rows that shape imputation and scaling: the fuller ones, unless they are few."""
         full = ~self.mostly_missing
-        return full if full.sum() > 1 else np.ones_like(full)
+        return full if full.sum() >= max(2, len(full) / 2) else np.ones_like(full)
 
 
 @dataclass(frozen=True)
@@ -45,87 +49,126 @@ class Schema:
     columns: list[str]
     categories: dict[str, list[str]]
     """The categories of each categorical column. All other columns are numeric."""
+    spans: dict[str, tuple[float, float]]
+    """For each column of positive numbers, roughly its 1st and 99th percentile."""
+    assays: dict[str, Assays]
 
-    def conform(self, table: pd.DataFrame) -> Features:
+    @property
+    def needed(self) -> list[str]:
+        """The columns that a new table must have."""
+        return list(dict.fromkeys([*self.columns, *(a.column for a in self.assays.values())]))
+
+    def conform(self, table: pd.DataFrame, check_units: bool = True) -> Features:
         """Pick this schema's columns from ``table`` by name, and give them their types."""
-        found = match(self.columns, table.columns)
-        if absent := [name for name in self.columns if name not in found]:
+        found = match(self.needed, table.columns)
+        if absent := [name for name in self.needed if name not in found]:
             hint = suggestion(absent[0], set(table.columns) - set(found.values()))
             raise InputError(
                 f"The table lacks {counted(len(absent), 'column')} that the model needs: "
                 f"{listing(absent)}.{hint} For what was not measured, add an empty column."
             )
-        table = table[list(found.values())].set_axis(self.columns, axis="columns")
-        values, text = read_numbers(table.drop(columns=list(self.categories)))
+        table = table[list(found.values())].set_axis(self.needed, axis="columns")
+        values, text = read_numbers(table[[n for n in self.columns if n not in self.categories]])
         for name in text.columns[text.any()][:1]:
-            cell = locate(table[name], text[name].to_numpy())
-            raise InputError(f"{cell}, but the model needs a number. Correct or empty the cell.")
+            complaint = "but the model needs a number. Correct or empty the cell."
+            raise CellError(table[name], text[name].to_numpy(), complaint)
+        if check_units:
+            self._refuse_other_units(table, values)
         return self._features(table, values)
+
+    def _beyond(self, values: pd.DataFrame, factor: float) -> np.ndarray:
+        """Marks positive cells of the columns in ``spans`` that lie far outside their span."""
+        low, high = np.reshape(list(self.spans.values()), (-1, 2)).T
+        cells = values[list(self.spans)].to_numpy(float)
+        return (cells > high * factor) | ((cells > 0) & (cells < low / factor))
+
+    def _refuse_other_units(self, table: pd.DataFrame, values: pd.DataFrame) -> None:
+        beyond, names = self._beyond(values, _OTHER_UNITS), list(self.spans)
+        counts = beyond.sum(axis=0)
+        wrong = (counts >= MIN_SUBJECTS) & (counts > 0.9 * values[names].count().to_numpy())
+        for i in np.flatnonzero(wrong)[:1]:
+            low, high = self.spans[names[i]]
+            others = listing(np.array(names)[wrong][1:])
+            raise CellError(
+                table[names[i]],
+                beyond[:, i],
+                f"but ran from about {low:g} to {high:g} in training, so it seems to be in other "
+                f"units.{f' So do {others}.' if others else ''} Convert it, or give --any-units.",
+            )
 
     def _features(self, table: pd.DataFrame, values: pd.DataFrame) -> Features:
         frame, rare = values.reindex(columns=self.columns), np.zeros(len(table), dtype=bool)
         for name, categories in self.categories.items():
-            spelled = keys(table[name])
+            spelled = keys(table[name], minus="-" in categories)
             known = spelled.isin(categories)
             frame[name] = pd.Categorical(spelled.where(known), categories)
             rare |= (spelled.notna() & ~known).to_numpy()
-        return Features(frame, rare)
+        for name, assays in self.assays.items():
+            frame[name] = assays(values[name], table[assays.column])
+            rare |= (values[name].notna() & frame[name].isna()).to_numpy()
+        return Features(frame, rare, np.asarray(self._beyond(values, _IMPLAUSIBLE).any(axis=1)))
 
 
 def infer_schema(
-    table: pd.DataFrame, subjects: np.ndarray, categorical: Collection[str] = ()
-) -> tuple[Schema, Features, dict[str, list[str]]]:
-    """Type every column without looking at a label. Also returns those left out, by reason."""
-    left_out: dict[str, list[str]] = {}
-    times = table.select_dtypes(["datetime", "datetimetz", "timedelta"]).columns
-    declared = {*categorical, *table.select_dtypes("category").columns}
-    values, text = read_numbers(table.drop(columns=[*declared, *times]))
-    worded = declared | set(text.columns[text.any()]) | set(times)
-    categories = {}
-    for name in (name for name in table.columns if name in worded):
-        spelled = keys(table[name])
-        if name in times or (name not in declared and _mostly(spelled, _DATE)):
-            left_out.setdefault("as dates", []).append(name)
-            continue
-        if name not in declared:
-            _refuse_stray_text(table[name], spelled, values[name], text[name].to_numpy())
-        holders = pd.Series(subjects).groupby(spelled.to_numpy()).nunique()
+    typed: pd.DataFrame,
+    subjects: np.ndarray,
+    offered: list[str],
+    assay_columns: Mapping[str, str],
+    account: Account,
+) -> tuple[Schema, Features]:
+    """Keep the columns of ``typed`` that vary, without looking at a label."""
+    candidates = typed.drop(columns=list(assay_columns.values()))
+    values = candidates.select_dtypes("number")
+    categories, free_text = {}, []
+    for name in candidates.columns.difference(values.columns, sort=False):
+        holders = pd.Series(subjects).groupby(keys(typed[name]).to_numpy()).nunique()
         common = holders[holders >= MIN_SUBJECTS]
-        if len(holders) > 1 and (len(common) > MAX_CATEGORIES or 2 * common.sum() < holders.sum()):
-            left_out.setdefault("as ids or free text", []).append(name)
-        else:
-            categories[name] = list(common.index)
-    columns = [name for name in table.columns if name in categories or name not in worded]
+        categories[name] = list(common.index)
+        if len(holders) > 2 and (len(common) > MAX_CATEGORIES or 2 * common.sum() < holders.sum()):
+            free_text.append(name)
+    account.leave_out("as ids or free text", free_text)
+    assays = {
+        n: Assays.fit(values[n], typed[column], subjects) for n, column in assay_columns.items()
+    }
+    spans = _spans(values)
+    scarce = _scarce(values, subjects)
+    account.leave_out(f"as measured in under {MIN_SUBJECTS} subjects", scarce)
+    columns = list(candidates.columns.difference([*free_text, *scarce], sort=False))
     while columns:
-        kept = {name: categories[name] for name in columns if name in categories}
-        schema = Schema(list(table.columns), columns, kept)
-        features = schema._features(table, values)
+        schema = Schema(
+            offered,
+            columns,
+            {name: categories[name] for name in columns if name in categories},
+            {name: spans[name] for name in columns if name in spans},
+            {name: assays[name] for name in columns if name in assays},
+        )
+        features = schema._features(typed, values)
         varies = _varies(features.frame[features.reference])
         if varies.all():
-            return schema, features, left_out
-        left_out.setdefault("as constant or empty", []).extend(varies.index[~varies])
+            return schema, features
+        flat = ~_varies(features.frame)
+        account.leave_out("as constant or empty", list(flat.index[flat]))
+        why = "as varying only in rows that are over half missing"
+        account.leave_out(why, list(flat.index[~flat & ~varies]))
         columns = list(varies.index[varies])
-    reasons = "".join(f" Left out, {why}: {listing(names)}." for why, names in left_out.items())
-    raise InputError(f"No column can serve as a feature.{reasons}")
+    reasons = " ".join(Account([], account.left_out).sentences)
+    raise InputError(f"No column can serve as a feature. {reasons}".strip())
 
 
-def _mostly(spelled: pd.Series, pattern: str) -> bool:
-    return bool(spelled.dropna().str.fullmatch(pattern).mean() > 0.5)
+def _scarce(values: pd.DataFrame, subjects: np.ndarray) -> list[str]:
+    """Columns whose statistics would be a few people's own values. A tiny cohort has no others."""
+    if subjects.max() < 4 * MIN_SUBJECTS:
+        return []
+    measured = values.notna().groupby(subjects).any().sum()
+    return list(measured.index[measured.between(1, MIN_SUBJECTS - 1)])
 
 
-def _refuse_stray_text(
-    column: pd.Series, spelled: pd.Series, values: pd.Series, text: np.ndarray
-) -> None:
-    """A column of measurements with text in it is neither dropped nor made into categories."""
-    numbers, words = values.nunique(), spelled[text].nunique()
-    measured = values.count() >= text.sum() or numbers > max(words, 2)
-    with_units = words > 10 and _mostly(spelled, _QUANTITY)
-    if measured or with_units:
-        raise InputError(
-            f"{locate(column, text)}, but otherwise holds numbers "
-            f"({counted(int(text.sum()), 'cell')} with text). Correct or empty such cells, or "
-            "name the column in --drop or --categorical."
-        )
+def _spans(values: pd.DataFrame) -> dict[str, tuple[float, float]]:
+    """Rounded to two digits, since in a small cohort a percentile is nearly one subject's value."""
+    sample = values.iloc[:: 1 + len(values) // 5000]
+    positive = sample.loc[:, (sample.min() >= 0) & (sample.max() > 0)]
+    ends = positive.quantile([0.01, 0.99]).map(lambda value: float(f"{value:.2g}"))
+    return {str(name): (low, high) for name, (low, high) in ends.items() if high > 0}
 
 
 def _varies(frame: pd.DataFrame) -> pd.Series:

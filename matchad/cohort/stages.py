@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.cells import key, keys, locate, number
+from matchad.cohort.cells import CellError, key, keys, number
 from matchad.cohort.names import DICTIONARY, bare
 from matchad.errors import InputError, listing, suggestion
 
@@ -23,6 +23,8 @@ class Stages:
 
     names: list[Label]
     ordered: bool
+    blanks: list[str] = field(default_factory=list)
+    """Keys of the labels, such as ``unknown``, that were taken to mean none."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -32,17 +34,19 @@ class Stages:
 
         Any other label is an error, unless there is a code for the ``unknown``.
         """
-        positions = {None: UNLABELLED, "-1": UNLABELLED}
-        positions |= {key(name): i for i, name in enumerate(self.names)}
-        spelled = keys(labels)
+        positions: dict[str | None, int] = dict.fromkeys(["-1", *self.blanks], UNLABELLED)
+        positions |= {key(name) or str(name): i for i, name in enumerate(self.names)}
+        spelled = keys(labels, minus="-" in self.names)
         codes = spelled.map(positions).where(spelled.notna(), UNLABELLED)
         if unknown is not None:
             codes = codes.fillna(unknown)
         if (outside := codes.isna().to_numpy()).any():
             hint = suggestion(labels[outside].iloc[0], self.names)
-            raise InputError(
-                f"{locate(labels, outside)}, which is not one of the stages "
-                f"({listing(self.names, MAX_STAGES)}).{hint} An unlabelled row has an empty label."
+            raise CellError(
+                labels,
+                outside,
+                f"which is not one of the stages ({listing(self.names, MAX_STAGES)}).{hint} An "
+                "unlabelled row has an empty label.",
             )
         return codes.to_numpy(np.int64)
 
@@ -56,35 +60,37 @@ def read_stages(labels: pd.Series, order: Sequence[Label] = ()) -> tuple[Stages,
     spelled = keys(labels)
     given = (spelled.notna() & (spelled != "-1")).to_numpy()
     found = _spellings(labels[given], spelled[given])
+    blanks = [] if len(order) else _blanks(list(found))
+    found = {name: label for name, label in found.items() if name not in blanks}
     if not len(order) and isinstance(labels.dtype, pd.CategoricalDtype) and labels.cat.ordered:
         order = [name for name in labels.cat.categories if key(name) in found]
     if len(order):
-        if len({key(name) for name in order} - {None}) < len(order):
+        if len({"-" if name == "-" else key(name) for name in order} - {None}) < len(order):
             raise InputError(f"The stages ({listing(order)}) include a repeated or empty name.")
         names = [_builtin(name) for name in order]
         stages = Stages(
             [n if isinstance(n, str) else found.get(str(key(n)), n) for n in names], True
         )
     elif ranks := _ranks(list(found)):
-        stages = Stages([found[name] for name in sorted(found, key=ranks.__getitem__)], True)
+        stages = Stages(
+            [found[name] for name in sorted(found, key=ranks.__getitem__)], True, blanks
+        )
     else:
-        stages = Stages(list(found.values()), False)
+        stages = Stages(list(found.values()), False, blanks)
     if len(stages) > MAX_STAGES:
         raise InputError(
             f"Column {labels.name!r} has {len(stages):,} different labels "
             f"({listing(stages.names, 3)}), and the limit is {MAX_STAGES}. Group a score into "
             "stages first."
         )
-    codes = stages.encode(labels)
-    present = np.unique(codes[codes != UNLABELLED])
-    if len(present) == 0:
-        raise InputError(f"Column {labels.name!r} has no labels. Label at least two stages.")
-    if len(present) == 1:
-        raise InputError(
-            f"Column {labels.name!r} has one stage only, {stages.names[present[0]]!r}. Label at "
-            "least two. Empty cells and -1 count as unlabelled."
-        )
-    return stages, codes
+    return stages, stages.encode(labels)
+
+
+def _blanks(names: list[str]) -> list[str]:
+    words, codes = (DICTIONARY["stages"][kind] for kind in ("blank_words", "blank_numbers"))
+    rest = [number(name) for name in names if name not in (*words, *codes)]
+    small = len(rest) > 1 and all(value is not None and 0 <= value <= 10 for value in rest)
+    return [name for name in names if name in words or (small and name in codes)]
 
 
 def _builtin(value: Label | np.generic) -> Label:

@@ -26,6 +26,12 @@ class Prepared:
     """[n, d], complete and scaled."""
     outlier: np.ndarray
     """Rows far from the training cohort."""
+    decked: Tensor | None = None
+    """For training, ``x`` with each gap copied from the nearest subject who has the value.
+
+    A mean of neighbours lies closer to the centre than real values do. A nonlinear model would spot
+    that, and learn which stage skips which test. A copied value gives nothing away.
+    """
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,8 @@ def fit_pipeline(
     if soft:
         gappy = gappy.float()
     shuffled = reference[torch.randperm(len(reference), generator=generator, device=device)]
-    x = impute(gappy, gappy[shuffled[: settings.impute_donors]], settings.impute_neighbors)
+    pool = gappy[shuffled[: settings.impute_donors]]
+    x = impute(gappy, pool, settings.impute_neighbors)
     (donors,) = landmarks(x[reference], torch.from_numpy(subjects[features.reference]))
     neighbors = max(1, round(settings.impute_neighbors / MIN_SUBJECTS))
     if soft:  # Fill again as prediction will, so that a saved model sees what training saw.
@@ -79,7 +86,10 @@ def fit_pipeline(
     usual = _distance(raw[reference], extent).nanquantile(0.95).nan_to_num().item()
     pipeline = Pipeline(ratios, before, soft, donors, neighbors, after, extent, 2 * max(usual, 1.5))
     prepared = pipeline._finish(raw, x.double())
-    return pipeline, Prepared(prepared.x.float(), prepared.outlier)
+    decked = None
+    if settings.hot_deck and gappy.isnan().any():
+        decked = pipeline._finish(raw, impute(gappy, pool, 1).double()).x.float()
+    return pipeline, Prepared(prepared.x.float(), prepared.outlier, decked)
 
 
 def _condition(raw: Tensor, scaler: Scaler, clip: bool) -> Tensor:

@@ -7,7 +7,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from matchad.cohort.cohort import Roles
 from matchad.cohort.schema import Schema
 from matchad.cohort.stages import Stages
 from matchad.features.landmarks import landmarks
@@ -17,7 +16,7 @@ from matchad.nn import neighbors
 from matchad.nn.network import Network, side_by_side
 from matchad.nn.prior import Prior
 from matchad.scoring.decision import decide
-from matchad.settings import MIN_SUBJECTS, Method, ModelSettings
+from matchad.settings import MIN_SUBJECTS, Method, ModelSettings, ReadSettings
 
 _CHUNK_ROWS = 4096
 
@@ -58,7 +57,8 @@ class Model:
     method: Method
     settings: ModelSettings
     stages: Stages
-    roles: Roles
+    reading: ReadSettings
+    """How the training files were read, so that new ones are read the same way."""
     schema: Schema
     pipeline: Pipeline
     feature_weights: Tensor
@@ -77,9 +77,9 @@ class Model:
         network.load_state_dict(self.encoder)
         return network.double().eval().requires_grad_(False)
 
-    def predict(self, table: pd.DataFrame) -> Predictions:
+    def predict(self, table: pd.DataFrame, check_units: bool = True) -> Predictions:
         """Stage the rows of ``table``, whose columns are matched by name."""
-        features = self.schema.conform(table)
+        features = self.schema.conform(table, check_units)
         prepared = self.pipeline(features.frame)
         chunks = [self._spread(x) for x in prepared.x.split(_CHUNK_ROWS)]
         probabilities, reached = (torch.cat(parts) for parts in zip(*chunks, strict=True))
@@ -88,7 +88,7 @@ class Model:
 
     def _spread(self, x: Tensor) -> tuple[Tensor, Tensor]:
         weights, count = self.feature_weights.to(x), len(self.stages)
-        z = side_by_side(self.network.embed(x, weights))
+        z = side_by_side(self.network(x * weights[:, None]))
         seeds = (
             self.prior(x * weights[-1]) if self.prior else x.new_full((len(x), count), 1 / count)
         )

@@ -1,6 +1,7 @@
 """``model.ckpt``: tensors and built-in values only, so that loading it runs no code."""
 
 import warnings
+import zipfile
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,9 @@ _MODELS = TypeAdapter(list[Model], config=ConfigDict(arbitrary_types_allowed=Tru
 
 
 def save_model(model: Model, path: Path) -> None:
-    """Write ``model`` to ``path``, whole or not at all."""
+    """Write ``model`` to ``path``, whole or not at all. It replaces no file but a checkpoint."""
+    if path.is_file() and path.stat().st_size and not zipfile.is_zipfile(path):
+        raise InputError(f"{path} exists and is not a model. Choose another name.")
     with replacing(path) as file:
         torch.save({"format": FORMAT, "version": VERSION, "model": _plain(model)}, file)
 

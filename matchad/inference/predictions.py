@@ -13,7 +13,7 @@ from matchad.scoring.decision import severity
 
 FLAGS = {
     "mostly_missing": "over half of the features are missing",
-    "rare_category": "a category is rare or new, and was treated as missing",
+    "rare_category": "a category or assay is rare or new, and was treated as missing",
     "outlier": "far from the training cohort",
     "unreached": "in a part of the graph without labels",
 }
@@ -49,5 +49,5 @@ class Predictions:
 
 def flag_rows(features: Features, outlier: np.ndarray, reached: np.ndarray) -> pd.DataFrame:
     """The ``flags`` of ``Predictions``."""
-    raised = features.mostly_missing, features.rare, outlier, ~reached
+    raised = features.mostly_missing, features.rare, outlier | features.implausible, ~reached
     return pd.DataFrame(dict(zip(FLAGS, raised, strict=True)))

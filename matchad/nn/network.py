@@ -6,8 +6,6 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-_CHUNK_ROWS = 4096
-
 
 class Linear(nn.Module):
     """One Xavier-initialised linear layer per member: [members, n, a] to [members, n, b]."""
@@ -59,15 +57,6 @@ class Network(nn.Sequential):
                 layers += [BatchNorm(members, a), nn.ReLU()] if batch_norm else [nn.ReLU()]
             layers.append(Linear(members, a, b, generator))
         super().__init__(*layers)
-        self.batch_norm = batch_norm
-
-    def embed(self, x: Tensor, weights: Tensor) -> Tensor:
-        """All rows of ``x`` [n, d] under each member's feature ``weights`` [members, d].
-
-        While training, batch normalisation takes its statistics from these rows together.
-        """
-        size = len(x) if self.batch_norm and self.training else _CHUNK_ROWS
-        return torch.cat([self(rows * weights[:, None]) for rows in x.split(size)], dim=1)
 
 
 class Autoencoder(nn.Module):

@@ -65,11 +65,14 @@ class Prior:
 
 
 def fit_prior(
-    x: Tensor, labels: Tensor, shares: Tensor, codes: Tensor, frequencies: Tensor
+    x: Tensor, decked: Tensor, labels: Tensor, shares: Tensor, codes: Tensor, frequencies: Tensor
 ) -> Prior:
-    """Fit on the weighted features ``x`` [L, d] of labelled rows."""
+    """Fit on the weighted features ``x`` [L, d] of labelled rows.
+
+    The kernel model could tell imputed values from real ones, so it learns from ``decked``.
+    """
     indicators = torch.nn.functional.one_hot(labels, len(shares)).to(x)
-    kernel, _ = fit_ridge(_waves(x, frequencies), indicators)
+    kernel, _ = fit_ridge(_waves(decked, frequencies), indicators)
     return Prior(_linear_logits(x, labels, shares, codes), frequencies, kernel)
 
 

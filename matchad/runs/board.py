@@ -1,9 +1,11 @@
 """TensorBoard, beyond the losses that the module logs. Nothing here is per subject."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.core.saving import save_hparams_to_yaml
 from pytorch_lightning.loggers import TensorBoardLogger
 
 from matchad.report.figures import confusion_figure, landmark_figure
@@ -50,4 +52,5 @@ def log_results(logger: TensorBoardLogger, settings: FitSettings, result: Fit) -
         f"final_kappa/{name}": s.kappa for name, s in result.scores.items() if s.kappa is not None
     }
     logger.log_hyperparams(values, kappas)
-    writer.close()
+    logger.finalize("success")
+    save_hparams_to_yaml(Path(logger.log_dir, logger.NAME_HPARAMS_FILE), values)

@@ -8,7 +8,7 @@ import yaml
 
 from matchad.errors import InputError
 from matchad.files import existing
-from matchad.settings import TrainSettings, validate
+from matchad.settings import TrainSettings, split_commas, validate
 
 EXAMPLE_KEEP_LABELS = 0.3
 
@@ -22,6 +22,8 @@ def resolve(config: Path | None, options: Mapping[str, Any]) -> TrainSettings:
             f"{config} holds model settings for the {method} method, which would override those "
             f"of --method {options['method']}. Remove its model section, or leave --method out."
         )
+    if "drop" in stored and "drop" in options:  # dropping one more column must not restore others
+        options = {**options, "drop": [*split_commas(stored["drop"]), *options["drop"]]}
     values: dict[str, Any] = {}
     for name, value in (stored | dict(options)).items():
         section, _, key = name.partition(".")
@@ -48,6 +50,10 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} should hold settings as 'name: value' lines.")
+    tree = yaml.compose(path.read_bytes(), yaml.SafeLoader)
+    names = [key.value for key, _ in tree.value] if isinstance(tree, yaml.MappingNode) else []
+    if len(names) > len(content):
+        raise InputError(f"{path} sets {max(names, key=names.count)} more than once.")
     flat: dict[str, Any] = {}
     for name, value in content.items():
         if isinstance(value, dict):

@@ -2,6 +2,7 @@
 
 import json
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import count
@@ -9,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from matchad.cohort.cohort import Cohort
-from matchad.cohort.table import find_table
-from matchad.errors import InputError
+from matchad.cohort.read import input_files
+from matchad.errors import InputError, listing
 from matchad.files import existing, replacing, sha256
 from matchad.runs import config
 from matchad.settings import TrainSettings
@@ -58,9 +59,12 @@ class RunFolder:
     def metrics(self) -> Path:
         return self.path / "metrics.json"
 
-    def holds_run_of(self, table: Path) -> bool:
-        """Whether the run here was trained on the very bytes of ``table``."""
-        return self.record.is_file() and sha256(table) in self.record.read_text(encoding="utf-8")
+    def holds_run_of(self, data: Sequence[Path]) -> bool:
+        """Whether the run here was trained on the very bytes of ``data``."""
+        if not self.record.is_file():
+            return False
+        record = self.record.read_text(encoding="utf-8")
+        return all(digest in record for digest in _hashes(data).values())
 
 
 def start_run(out: Path | None, settings: TrainSettings, cohort: Cohort) -> RunFolder:
@@ -79,16 +83,15 @@ def start_run(out: Path | None, settings: TrainSettings, cohort: Cohort) -> RunF
         raise InputError(f"{folder.path} already holds {taken[0]}. Choose another --out.")
     with folder.config.open("x", encoding="utf-8") as file:  # two runs cannot both create it
         file.write(config.dump(settings))
-    table = find_table(settings.data)
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
     write_json(
         folder.record,
         {
-            "inputs": {table.name: sha256(table)},
+            "inputs": _hashes(settings.data),
             "versions": versions,
-            "features": cohort.schema.columns,
-            "left_out": cohort.left_out,
-            "notes": cohort.notes,
+            "features": cohort.blocks,
+            "left_out": cohort.account.left_out,
+            "notes": cohort.account.notes,
         },
     )
     return folder
@@ -104,8 +107,10 @@ def reopen_run(path: Path) -> tuple[RunFolder, TrainSettings]:
             f"{folder.path} has finished. To repeat it, give --config {folder.config}."
         )
     settings = config.resolve(folder.config, {})
-    if not folder.holds_run_of(table := find_table(settings.data)):
-        raise InputError(f"{table} has changed since this run began. Start a new run.")
+    if not folder.holds_run_of(settings.data):
+        raise InputError(
+            f"{listing(settings.data)} has changed since this run began. Start a new run."
+        )
     return folder, settings
 
 
@@ -114,6 +119,10 @@ def write_json(path: Path, content: Any) -> None:
     with replacing(path) as file:
         text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
         file.write(f"{text}\n".encode())
+
+
+def _hashes(data: Sequence[Path]) -> dict[str, str]:
+    return {path.name: sha256(path) for path in input_files(data)}
 
 
 def _next_version() -> Path:

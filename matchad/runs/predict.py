@@ -5,83 +5,73 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import pandas as pd
-
-from matchad.cohort.cohort import row_numbers
-from matchad.cohort.delimited import read_delimited
-from matchad.cohort.names import match
-from matchad.cohort.table import find_column, find_table
-from matchad.errors import InputError, listing
+from matchad.cohort.names import match, require
+from matchad.cohort.read import PREDICTION_COLUMNS, read_table
+from matchad.cohort.readers.formats import find_files, open_sheet
+from matchad.cohort.table import Account
+from matchad.errors import InputError
 from matchad.files import existing
 from matchad.runs.folder import RunFolder
 from matchad.runs.tables import write_csv
+from matchad.settings import PredictSettings
 
 if TYPE_CHECKING:
     from matchad.inference.predictions import Predictions
 
-_HEADER = b"id,given,stage,confidence,"
-
 
 @dataclass(frozen=True)
 class Staged:
-    """What was written, with sentences on what was ignored."""
+    """What was written, with an account of what was read and ignored."""
 
     predictions: "Predictions"
-    notes: list[str]
+    account: Account
 
 
-def predict(
-    model_path: Path,
-    data: Sequence[Path],
-    out: Path,
-    id_column: str | None = None,
-    label_column: str | None = None,
-) -> Staged:
+def predict(model_path: Path, data: Sequence[Path], out: Path, settings: PredictSettings) -> Staged:
     """Write the stages of the rows in ``data`` to ``out``. Labels are copied, never used."""
     run = RunFolder(model_path if existing(model_path).is_dir() else model_path.parent)
-    path = find_table(data)
-    _refuse_to_overwrite(out)
-    table, notes = read_delimited(path)
-    # Only now, so that a mistake in the arguments or the table is reported without loading torch.
+    files = find_files(data)
+    _refuse_to_overwrite(out, ",".join(PREDICTION_COLUMNS))
+    for option in ("id", "label"):
+        if named := getattr(settings, option):
+            require(
+                named, [name for path in files for name in open_sheet(path).columns], f"--{option}"
+            )
+    # Only now, so that a mistake in the arguments is reported without loading torch.
     from matchad.inference.model_file import load_model
 
-    model = load_model(run.model if model_path.is_dir() else model_path)
-    predictions = model.predict(table)
-    others = table.drop(columns=list(match(model.schema.columns, table.columns).values()))
-    id_column = _find(others, "id", id_column, model.roles.id)
-    id_column = id_column or find_column(others, "subject", None)
-    label_column = _find(others, "label", label_column, model.roles.label)
+    model = load_model(model_path)
+    given = settings.model_dump(exclude_none=True, exclude={"any_units"})
+    table = read_table(data, model.reading.model_copy(update=given), model.schema.needed)
+    with table.locating():
+        predictions = model.predict(table.frame, check_units=not settings.any_units)
     result = predictions.table()
-    result.insert(
-        0, "id", (table[id_column].str.strip() if id_column else row_numbers(table)).to_numpy()
+    result.insert(0, "id", table.keys["id"].to_numpy())
+    result.insert(1, "given", table.labels.to_numpy())
+    _refuse_to_overwrite(out, result[:0].to_csv(index=False))  # someone may have added a column
+    write_csv(result, out, digits=8)
+
+    account = Account(table.account.notes)
+    used = match(model.schema.needed, table.frame.columns).values()
+    account.leave_out(
+        "as unknown to the model", table.frame.columns.difference(list(used), sort=False).tolist()
     )
-    result.insert(1, "given", table[label_column].str.strip().to_numpy() if label_column else "")
-    write_csv(result, out)
-    if unused := [name for name in others.columns if name not in (id_column, label_column)]:
-        notes.append(f"Not used by the model: {listing(unused)}.")
-    if run.holds_run_of(path):
-        notes.append(
-            "The model was trained on this table, so do not score these stages against its labels. "
-            f"The held-out ones are in {run.predictions}."
+    if run.holds_run_of(data):
+        account.notes.append(
+            "The model was trained on these data, so do not score these stages against their "
+            f"labels. The held-out ones are in {run.predictions}."
         )
-    return Staged(predictions, notes)
+    return Staged(predictions, account)
 
 
-def _find(table: pd.DataFrame, role: str, named: str | None, trained: str | None) -> str | None:
-    """The column named now, or else the one that had the role in training, or a usual one."""
-    if named is None and trained is not None:
-        named = match([trained], table.columns).get(trained)
-    return find_column(table, role, named)
-
-
-def _refuse_to_overwrite(out: Path) -> None:
-    """Only an earlier output of ``predict`` may be replaced."""
+def _refuse_to_overwrite(out: Path, start: str) -> None:
+    """Only an earlier output of ``predict``, which begins with ``start``, may be replaced."""
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give --out a file name.")
     if not out.exists() or out.stat().st_size == 0:
         return
-    run = RunFolder(out.parent)
+    run, header = RunFolder(out.parent), start.encode()
     with out.open("rb") as file:
-        ours = file.read(len(_HEADER)) == _HEADER
+        ours = file.read(len(header)) == header
     if not ours or (out == run.predictions and run.record.exists()):
         raise InputError(f"{out} exists and was not written by predict. Choose another --out.")

@@ -28,7 +28,7 @@ def train(data: CohortDataModule, folder: RunFolder, callbacks: Sequence[Callbac
     logger = TensorBoardLogger(folder.path, name="", version="", default_hp_metric=False)
     result = fit(data, [*callbacks, HeldOutKappa(), _LastCheckpoint(folder)], logger, resume)
     save_model(result.model, folder.model)
-    write_csv(_prediction_table(data, result), folder.predictions)
+    write_csv(_prediction_table(data, result), folder.predictions, digits=8)
     if data.cohort.sites is not None:
         result = _with_sites_held_out(data, result, callbacks)
     log_results(logger, data.settings, result)

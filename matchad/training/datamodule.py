@@ -11,8 +11,8 @@ from pytorch_lightning import LightningDataModule, Trainer
 from torch import Tensor
 
 from matchad.cohort.cohort import Cohort
+from matchad.cohort.read import read_cohort
 from matchad.cohort.stages import UNLABELLED
-from matchad.cohort.table import read_cohort
 from matchad.features.pipeline import fit_pipeline
 from matchad.settings import FitSettings, TrainSettings, validate
 from matchad.training.randomness import numpy_stream, torch_stream
@@ -50,7 +50,7 @@ class CohortDataModule(LightningDataModule):
 
     @classmethod
     def from_files(cls, *data: str | Path, **options: Any) -> "CohortDataModule":
-        """Read a table. ``options`` are those of ``matchad train``, such as ``label="DX"``."""
+        """Read tables or a folder. ``options`` are those of ``matchad train``."""
         settings = validate(TrainSettings, {"data": data, **options})
         return cls(read_cohort(settings), settings)
 
@@ -68,7 +68,7 @@ class CohortDataModule(LightningDataModule):
             cohort.features, cohort.subjects, model, torch_stream(seed, "donors", device=device)
         )
         self.views = build_views(
-            self.prepared.x,
+            self.prepared,
             torch.tensor(self.labels, device=device),
             torch.tensor(self.folds, device=device),
             len(cohort.stages),
@@ -76,6 +76,14 @@ class CohortDataModule(LightningDataModule):
             model,
             torch_stream(seed, "prior", device=device),
         )
+
+    def inputs(self, rows: Tensor) -> Tensor:
+        """The features of ``rows`` [members, size]. A member never sees gaps beside a label."""
+        x, decked = self.prepared.x[rows], self.prepared.decked
+        if decked is None:
+            return x
+        visible = self.views.visible.gather(1, rows)
+        return torch.where(visible[..., None], decked[rows], x)
 
     def train_dataloader(self) -> "_Epochs":
         assert self.trainer is not None
@@ -116,7 +124,8 @@ class _Epochs:
 
     def __iter__(self) -> Iterator[Batch]:
         # Not current_epoch, which is one behind when a resumed run fetches its first batch.
-        yield from self.data.batches(self.trainer.fit_loop.epoch_progress.current.processed)
+        progress: Any = self.trainer.fit_loop.epoch_progress.current
+        yield from self.data.batches(progress.processed)
 
 
 def _draw(rows: Tensor, size: int, steps: int, generator: torch.Generator) -> Tensor:

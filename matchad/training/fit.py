@@ -22,7 +22,7 @@ from matchad.inference.model import Landmarks, Model
 from matchad.inference.model_file import on_cpu
 from matchad.inference.predictions import Predictions, flag_rows
 from matchad.scoring.metrics import Scores, score
-from matchad.settings import MIN_SUBJECTS
+from matchad.settings import MIN_SUBJECTS, TrainerSettings
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.module import MatchADModule
 from matchad.training.staging import reported
@@ -53,7 +53,7 @@ def fit(
     module = MatchADModule(data)
     with _quiet_lightning():
         trainer = Trainer(
-            accelerator=_accelerator(data.settings.trainer.accelerator),
+            accelerator=accelerator(data.settings.trainer),
             devices=data.settings.trainer.devices,
             max_epochs=module.epochs,
             callbacks=list(callbacks),
@@ -85,7 +85,7 @@ def conclude(module: MatchADModule) -> Fit:
         method=data.settings.method,
         settings=parts,
         stages=cohort.stages,
-        roles=cohort.roles,
+        reading=cohort.reading,
         schema=cohort.schema,
         pipeline=data.pipeline,
         feature_weights=views.feature_weights[kept],
@@ -145,8 +145,9 @@ def _scores(
     return scored(predictions.stage, p), scored(majority, torch.zeros_like(p))
 
 
-def _accelerator(wanted: str) -> str:
+def accelerator(settings: TrainerSettings) -> str:
     """CUDA or the CPU. Apple's GPUs lack double precision, so ``auto`` must not pick them."""
+    wanted = settings.accelerator
     if wanted in ("gpu", "cuda") and not torch.cuda.is_available():
         raise InputError("No CUDA GPU is available. Leave trainer.accelerator at auto.")
     return "cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu"

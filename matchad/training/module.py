@@ -92,12 +92,17 @@ class MatchADModule(LightningModule):
     def pretraining_terms(self, batch: Batch) -> dict[str, Tensor]:
         """Algorithm 2."""
         assert self.pretrained is not None
-        return {"autoencoder": self._autoencode(self.pretrained, batch.rows, 1.0)[1]}
+        return {
+            "autoencoder": self._autoencode(self.pretrained, self.data.prepared.x[batch.rows], 1.0)[
+                1
+            ]
+        }
 
     def joint_terms(self, batch: Batch) -> dict[str, Tensor]:
         """Eq. 13: embed, propagate over the batch's graph, then transport between its stages."""
         views = self.data.views
-        z, error = self._autoencode(self.autoencoder, batch.rows, views.feature_weights[:, None])
+        inputs = self.data.inputs(batch.rows)
+        z, error = self._autoencode(self.autoencoder, inputs, views.feature_weights[:, None])
         graph = self.graph(z)
         seeds = views.seeds.take_along_dim(batch.rows[..., None], dim=1)
         if self.printed:
@@ -114,14 +119,13 @@ class MatchADModule(LightningModule):
         return terms
 
     def _autoencode(
-        self, network: Autoencoder, rows: Tensor, weights: Tensor | float
+        self, network: Autoencoder, clean: Tensor, weights: Tensor | float
     ) -> tuple[Tensor, Tensor]:
-        x = self.data.prepared.x
-        clean = noisy = x[rows]
+        x, noisy = self.data.prepared.x, clean
         if self.parts.corruption:
             cells = torch.rand(clean.shape[1:], generator=self.generator, device=x.device)
             donors = torch.randint(
-                len(x), rows.shape[1:], generator=self.generator, device=x.device
+                len(x), clean.shape[1:2], generator=self.generator, device=x.device
             )
             noisy = torch.where(cells < self.parts.corruption, x[donors], clean)
         z, decoded = network(noisy * weights)
@@ -155,7 +159,12 @@ class MatchADModule(LightningModule):
         """The cohort as the present weights stage it."""
         if self._staging is None:
             views = self.data.views
-            z = self.autoencoder.encoder.train().embed(self.data.prepared.x, views.feature_weights)
+            members, n = views.visible.shape
+            everyone = torch.arange(n, device=self.device).expand(members, -1)
+            # Batch normalisation takes its statistics from all rows together.
+            chunks = everyone.split(n if self.parts.batch_norm else 4096, dim=1)
+            encoder, weights = self.autoencoder.encoder.train(), views.feature_weights[:, None]
+            z = torch.cat([encoder(self.data.inputs(rows) * weights) for rows in chunks], dim=1)
             if not z.square().sum().isfinite():
                 raise InputError(
                     "Training diverged. Lower model.learning_rate or the loss weights."

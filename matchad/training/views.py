@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from matchad.features.pipeline import Prepared
 from matchad.nn import prior as priors
 from matchad.settings import ModelSettings
 
@@ -30,7 +31,7 @@ class Views:
 
 
 def build_views(
-    x: Tensor,
+    prepared: Prepared,
     labels: Tensor,
     folds: Tensor,
     stages: int,
@@ -39,6 +40,8 @@ def build_views(
     generator: torch.Generator,
 ) -> Views:
     """Fit each member's feature weights and prior on the labels outside its fold."""
+    x = prepared.x
+    decked = x if prepared.decked is None else prepared.decked
     members = torch.arange(int(folds.max()) + 2, device=x.device)
     visible = (labels >= 0) & (folds != members[:, None])
     weights = x.new_ones(len(members), x.shape[1])
@@ -53,7 +56,8 @@ def build_views(
             weights[member] = priors.feature_weights(x[rows], codes[known])
         if frequencies is not None:
             waves = frequencies / weights[member].sum()  # distance is a weighted mean over features
-            prior = priors.fit_prior(x[rows] * weights[member], known, shares, codes, waves)
+            filled, copied = x[rows] * weights[member], decked[rows] * weights[member]
+            prior = priors.fit_prior(filled, copied, known, shares, codes, waves)
             seeds[member, ~rows] = prior(x[~rows] * weights[member])
         seeds[member, rows] = torch.nn.functional.one_hot(known, stages).to(x)
     counts = (seeds * visible[..., None]).sum(1).long()

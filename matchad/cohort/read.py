@@ -1,0 +1,135 @@
+"""Files into a ``Table`` or a ``Cohort``: recognise each by its header, and call its reader."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from matchad.cohort.cells import keys
+from matchad.cohort.cohort import Cohort, build_cohort
+from matchad.cohort.names import DICTIONARY, match, usual
+from matchad.cohort.readers import adni_tables, nacc
+from matchad.cohort.readers.adni import read_adni
+from matchad.cohort.readers.formats import find_files, open_sheet
+from matchad.cohort.readers.plain import read_plain
+from matchad.cohort.readers.prepared import description_path, read_prepared
+from matchad.cohort.readers.sheet import Sheet
+from matchad.cohort.table import Table
+from matchad.errors import InputError, listing
+from matchad.settings import DataSettings, ReadSettings
+
+PREDICTION_COLUMNS = ["id", "given", "stage", "confidence"]
+
+
+def read_cohort(settings: DataSettings) -> Cohort:
+    """The cohort in the files that ``settings`` name."""
+    return build_cohort(read_table(settings.data, settings.reading))
+
+
+def input_files(paths: Sequence[Path]) -> list[Path]:
+    """Every file that reading ``paths`` can depend on."""
+    tables = find_files(paths)
+    return [*tables, *(path for path in map(description_path, tables) if path.exists())]
+
+
+def read_table(
+    paths: Sequence[Path], settings: ReadSettings, needed: Collection[str] | None = None
+) -> Table:
+    """Join the files. For prediction, ``needed`` has the model's columns."""
+    sheets, skipped = _open(paths)
+    training = needed is None
+    # A table with a column named label is someone's own, whatever else it has.
+    delivered = [
+        sheet for sheet in sheets if not usual(["label"], sheet.columns) and not _prepared(sheet)
+    ]
+    from_nacc = [sheet for sheet in delivered if nacc.kind_of(sheet)]
+    from_adni = [sheet for sheet in delivered if adni_tables.kind_of(sheet)]
+    if from_nacc and from_adni:
+        raise InputError(
+            f"{from_nacc[0].path} is from NACC and {from_adni[0].path} from ADNI. Give one study."
+        )
+    if not training:
+        settings = _for_new_files(settings, sheets)
+    if used := from_nacc or from_adni:
+        table = (
+            nacc.read_nacc(used, settings, needed or ()) if from_nacc else read_adni(used, settings)
+        )
+        others = [sheet.name for sheet in sheets if sheet not in used]
+        skipped += [
+            f"Skipped, as no table of the study that matchad reads: {listing(others)}."
+        ] * bool(others)
+    elif len(sheets) == 1 and _prepared(sheets[0]):
+        table = read_prepared(sheets[0], settings, training)
+    else:
+        table = read_plain(sheets, settings, training)
+    table.account.notes[:0] = skipped
+    _require(table, settings.require)
+    if training and "label" not in table.keys:
+        table.no_label = _no_label(used or sheets, bool(from_nacc))
+    return table
+
+
+def _prepared(sheet: Sheet) -> bool:
+    return description_path(sheet.path).exists()
+
+
+def _open(paths: Sequence[Path]) -> tuple[list[Sheet], list[str]]:
+    """The sheets to read, and notes on those in a folder that are no input."""
+    files = find_files(paths)
+    sheets, notes = [], []
+    for path in files:
+        stray = len(files) > 1 and path not in paths
+        try:
+            sheet = open_sheet(path)
+        except InputError as error:
+            if not (stray and path.suffix.lower() == ".txt"):
+                raise
+            notes.append(f"Skipped: {error}")
+            continue
+        if stray and (_prepared(sheet) or sheet.columns[:4] == PREDICTION_COLUMNS):
+            notes.append(f"Skipped {sheet.name}: matchad wrote it.")
+        else:
+            sheets.append(sheet)
+    if not sheets:
+        raise InputError(f"Name the file to read: {listing(files)}.")
+    return sheets, notes
+
+
+def _for_new_files(settings: ReadSettings, sheets: Sequence[Sheet]) -> ReadSettings:
+    """A model's settings, less any that name a column which the new files lack."""
+    columns = [column for sheet in sheets for column in sheet.columns]
+    roles = {role: getattr(settings, role) for role in ("label", "id", "subject", "site")}
+    present = {
+        role: name if name and match([name], columns) else None for role, name in roles.items()
+    }
+    keep = tuple(match(settings.keep, columns))
+    return settings.model_copy(
+        update=present | {"keep": keep, "drop": (), "categorical": (), "require": ()}
+    )
+
+
+def _require(table: Table, blocks: Sequence[str]) -> None:
+    for block in blocks:
+        columns = [name for name, own in table.blocks.items() if own == block]
+        present = pd.DataFrame(
+            {name: keys(table.frame[name]).notna().to_numpy() for name in columns}
+        )
+        if not present.to_numpy().any():
+            raise InputError(f"No row has a value in the {block} block, which --require asks for.")
+        table.account.count(
+            f"Rows without {block}, dropped by --require", (~present.any(axis=1)).sum()
+        )
+        table.take(present.any(axis=1))
+
+
+def _no_label(sheets: Sequence[Sheet], from_nacc: bool) -> str:
+    names = DICTIONARY["columns"]["label"]
+    if from_nacc:
+        names = ["NACCUDSD"]
+    elif any(map(adni_tables.is_adni, sheets)):
+        names = list(adni_tables.DIAGNOSES)
+    columns = listing((column for sheet in sheets for column in sheet.columns), 12)
+    return (
+        f"No column of {listing(sheet.name for sheet in sheets)} is named {' or '.join(names)}. "
+        f"Add the table of diagnoses, or name their column with --label. The columns are {columns}."
+    )

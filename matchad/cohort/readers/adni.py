@@ -1,0 +1,150 @@
+"""ADNIMERGE and ADNI's separate tables, joined by participant and visit."""
+
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+from matchad.cohort.names import require
+from matchad.cohort.readers.adni_tables import KINDS, kind_of, read_table, table_name
+from matchad.cohort.readers.dictionary import dictionary
+from matchad.cohort.readers.sheet import Sheet
+from matchad.cohort.readers.study import Study, one_of_each
+from matchad.cohort.table import Table
+from matchad.errors import InputError, listing
+from matchad.settings import ReadSettings
+
+_BASELINE = ["bl", "m0", "m00", "v03", "4_bl"]
+_SCREENING = ["sc", "scmri", "v01", "v02", "4_sc"]
+# Months since baseline; or, where a table lacks that code, a code that holds within one phase.
+_LATER = r"m\d+|(?:4_)?init|4_m\d+|v\d\d|y\d+"
+_BY_PERSON = ("demographics", "apoe")
+_IN_VERSIONS = ("freesurfer", "csf")  # several tables of these kinds are not releases of one
+_VISIT = ["person", "visit"]
+
+
+def read_adni(sheets: Sequence[Sheet], settings: ReadSettings) -> Table:
+    """One row per participant and visit, with screening counted as baseline."""
+    kinds = {id(sheet): str(kind_of(sheet)) for sheet in sheets}
+    one_of_each((_identity(sheet, kinds[id(sheet)]), sheet) for sheet in sheets)
+    study = Study(dictionary("adni"), settings)
+    study.check_options(sheets)
+    for option in ("label", "site"):
+        if named := getattr(settings, option):
+            require(named, [column for sheet in sheets for column in sheet.columns], f"--{option}")
+
+    order = [*list(KINDS)[1:], "merge"]
+    visits, people = {}, {}
+    for sheet in sorted(sheets, key=lambda s: (order.index(kinds[id(s)]), _age_of(s))):
+        rows = read_table(study, sheet, kinds[id(sheet)])
+        if rows is None:
+            study.account.notes.append(f"Skipped {sheet.name}: it is outside the chosen blocks.")
+        elif kinds[id(sheet)] in _BY_PERSON:
+            people[sheet.name] = rows.drop(columns=["code", "date"]).groupby("person").first()
+        else:
+            visits[sheet.name] = _by_visit(study, sheet, rows)
+    if not any(len(rows) for rows in visits.values()):
+        raise InputError(
+            f"There is no visit to stage in {listing(sheet.path for sheet in sheets)}. Add DXSUM, "
+            "ADNIMERGE or a table of measurements, with its VISCODE2 or VISCODE."
+        )
+    _refuse_strangers(visits | people)
+    rows = _join(study, visits)
+    for table in people.values():
+        rows = _fill(
+            rows, table.reindex(rows.index.get_level_values("person")).set_axis(rows.index)
+        )
+    if "born" in rows and "AGE" in study.chosen:
+        age = ((rows["date"] - rows["born"]).dt.days / 365.25).round(2)
+        rows = _fill(rows, age.where(age.between(18, 120)).to_frame("AGE"))
+
+    rows = rows.reset_index()
+    rows["month"] = rows["visit"].replace("bl", "m0").str.extract(r"^m(\d+)$")[0].astype(float)
+    rows = rows.assign(number=rows["person"].astype(int)).sort_values(["number", "month", "date"])
+    if settings.visits == "first":
+        later = rows["person"].duplicated()
+        study.account.count("Later visits, dropped by --visits first", later.sum())
+        rows = rows[~later]
+    return study.table(_roles(rows), rows, settings.visits or "all")
+
+
+def _identity(sheet: Sheet, kind: str) -> str:
+    return table_name(sheet) if kind in _IN_VERSIONS else kind
+
+
+def _age_of(sheet: Sheet) -> float:
+    """Sorts newer FreeSurfer versions, and Elecsys, before the others of their kind."""
+    name = table_name(sheet)
+    version = re.match(r"UCSFFSX(\d)(\d?)", name)
+    return -float(".".join(version.groups())) if version else -float("ELECSYS" in name)
+
+
+def _by_visit(study: Study, sheet: Sheet, rows: pd.DataFrame) -> pd.DataFrame:
+    """One row per visit that has any value. At baseline, that is ``bl`` or else screening."""
+    code, account = rows["code"], study.account
+    screening = code.isin(_SCREENING)
+    visit = code.where(code.str.fullmatch(_LATER)).str.replace(r"^m(\d)$", r"m0\1", regex=True)
+    rows = rows.assign(visit=visit.mask(screening | code.isin(_BASELINE), "bl"), late=screening)
+    aside = code[rows["visit"].isna()].fillna("blank").value_counts()
+    account.count_by(
+        f"Rows of {sheet.name} set aside for their visit code",
+        {str(c): n for c, n in aside.items()},
+    )
+    rows = rows.dropna(subset="visit")
+    values = [name for name in rows if name in study.chosen or name in ("label", "own_label")]
+    rows["void"] = rows[values].isna().all(axis=1)
+    if "label" not in rows:  # only a diagnosis table vouches for a visit without a value
+        account.count(f"Rows of {sheet.name} without a value, dropped", rows["void"].sum())
+        rows = rows[~rows["void"]]
+    best = rows.sort_values(["void", "late"], kind="stable").drop_duplicates(_VISIT)
+    account.count(f"Second rows for a visit in {sheet.name}, dropped", len(rows) - len(best))
+    return best.drop(columns=["code", "late", "void"]).set_index(_VISIT)
+
+
+def _refuse_strangers(tables: dict[str, pd.DataFrame]) -> None:
+    people = {
+        name: set(rows.index.get_level_values("person"))
+        for name, rows in tables.items()
+        if len(rows)
+    }
+    for name, own in people.items():
+        others = set().union(*(theirs for other, theirs in people.items() if other != name))
+        if others and not own & others:
+            raise InputError(
+                f"No RID of {name} (such as {min(own)}) is in any of the other tables."
+            )
+
+
+def _join(study: Study, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """All visits of all tables. A visit is dated by its diagnosis, where it has one."""
+    everything = pd.concat(sorted(tables.values(), key=lambda rows: "label" not in rows))
+    rows = everything[["date"]].groupby(_VISIT).first()
+    window = study.settings.window
+    for name, table in tables.items():
+        far = (table["date"] - rows["date"].reindex(table.index)).dt.days.abs() > window
+        study.account.count(
+            f"Rows of {name} over {window} days from their visit, dropped", far.sum()
+        )
+        # Sites are numbered differently from table to table, so the first table's are used.
+        spare = ["site"] if "site" in rows and rows["site"].notna().any() else []
+        rows = _fill(rows, table[~far].drop(columns=spare, errors="ignore").reindex(rows.index))
+    return rows
+
+
+def _fill(rows: pd.DataFrame, more: pd.DataFrame) -> pd.DataFrame:
+    """``rows`` with the columns of ``more``, which only fill its gaps."""
+    shared = rows.columns.intersection(more.columns)
+    filled = {name: rows[name].fillna(more[name]) for name in shared}
+    return pd.concat([rows.assign(**filled), more.drop(columns=shared)], axis="columns").copy()
+
+
+def _roles(rows: pd.DataFrame) -> pd.DataFrame:
+    roles = pd.DataFrame({"id": rows["person"] + "_" + rows["visit"], "subject": rows["person"]})
+    for role in ("label", "site"):
+        for name in (role, f"own_{role}"):
+            if name in rows:
+                roles[role] = rows[name]
+    if "site" in roles:
+        site = roles.pop("site").groupby(rows["person"]).transform("first")
+        return roles.assign(site=site) if site.notna().any() else roles
+    return roles

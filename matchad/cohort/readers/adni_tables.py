@@ -1,0 +1,240 @@
+"""One ADNI table: recognising it, and its own codes, quality flags and derived columns."""
+
+import re
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+
+from matchad.cohort.cells import CellError, keys
+from matchad.cohort.names import DATA
+from matchad.cohort.readers.dates import assemble_dates, read_dates
+from matchad.cohort.readers.dictionary import Entry, Header, as_numbers, items
+from matchad.cohort.readers.sheet import Sheet
+from matchad.cohort.readers.study import Study, stage_names
+from matchad.cohort.table import Account
+
+KINDS = tomllib.loads((DATA / "adni_tables.toml").read_text(encoding="utf-8"))
+_WORDS = {"cn": "normal", "nl": "normal", "mci": "mci", "dementia": "dementia", "ad": "dementia"}
+_CURRENT = {"1": "normal", "2": "mci", "3": "dementia"} | _WORDS
+_CHANGES = {"normal": "179", "mci": "248", "dementia": "356"}
+DIAGNOSES = {
+    "DIAGNOSIS": _CURRENT,
+    "DXCHANGE": {code: stage for stage, codes in _CHANGES.items() for code in codes} | _WORDS,
+    "DXCURREN": _CURRENT,
+    "DX": _WORDS,
+}
+_KEYS = ["RID", "PTID", "VISCODE2", "VISCODE", "EXAMDATE", "VISDATE"]
+_EXTRAS = {
+    "merge": ["DX", "SITE", "EXAMDATE_bl", "Years_bl"],
+    "diagnosis": [*DIAGNOSES, "SITEID"],
+    "demographics": ["PTDOB", "PTDOBMM", "PTDOBYY"],
+    "apoe": ["GENOTYPE", "APGEN1", "APGEN2"],
+    "freesurfer": ["OVERALLQC", "STATUS", "IMAGETYPE"],
+    "csf": ["BATCH"],
+}
+_DERIVED = {"demographics": "AGE", "apoe": "APOE4"}
+_HIPPOCAMPI = ["ST29SV", "ST88SV"]
+
+
+@dataclass(frozen=True)
+class _File:
+    """What a table's own step may need beside its decoded rows."""
+
+    sheet: Sheet
+    text: pd.DataFrame
+    found: list[Entry]
+    account: Account
+
+
+def is_adni(sheet: Sheet) -> bool:
+    """Whether the file is keyed as ADNI's are."""
+    header = Header(sheet.columns)
+    marks = (
+        "VISCODE",
+        "VISCODE2",
+        "PHASE",
+        "COLPROT",
+        "PTGENDER",
+        "GENOTYPE",
+        "APGEN1",
+        "DXCHANGE",
+        "DXCURREN",
+        "DX_bl",
+    )
+    return bool(header.find("RID", "PTID") and header.find(*marks))
+
+
+def kind_of(sheet: Sheet) -> str | None:
+    """The file's key in ``KINDS``, if it is a table that matchad reads."""
+    header = Header(sheet.columns)
+    if not is_adni(sheet) or table_name(sheet).startswith("UCSFFSL"):  # uses later scans
+        return None
+    fits = (
+        k
+        for k, has in KINDS.items()
+        if header.find(*has["any"]) and not header.find(*has.get("none", []))
+    )
+    return next(fits, None)
+
+
+def table_name(sheet: Sheet) -> str:
+    """The file's name without its dates, such as ``UCSFFSX7`` for ``UCSFFSX7_03Feb2026.csv``."""
+    stem = sheet.name.upper().partition(".")[0].removeprefix("ADNI_")
+    return re.sub(r"(_\d\d_\d\d_\d\d)?(_\d\d?[A-Z]{3}\d{4})?( ?\(\d+\))?$", "", stem)
+
+
+def read_table(study: Study, sheet: Sheet, kind: str) -> pd.DataFrame | None:
+    """The table's features, with ``person``, ``code`` and ``date``. None if it has none wanted."""
+    found, labelled = study.offered(sheet, kind), kind in ("merge", "diagnosis")
+    derived = [e for e in study.entries if e.name == _DERIVED.get(kind) and study.wants(e)]
+    named = [name for name in (study.settings.label, study.settings.site) if name]
+    if not (found or labelled or derived or Header(sheet.columns).find(*named)):
+        return None
+    flags = [flag for entry in found for flag in items(entry.qc)]
+    rows, text = study.read(sheet, found, [*_KEYS, *_EXTRAS.get(kind, []), *flags, *named])
+    study.chosen |= {entry.name: entry for entry in derived}
+    rows = rows.assign(
+        person=_people(text),
+        code=_first(text, "VISCODE2", "VISCODE").str.lower(),
+        date=read_dates(_first(text, "EXAMDATE", "VISDATE")),
+    )
+    if labelled:
+        rows = _with_diagnosis(rows, text)
+    for role in ("label", "site"):
+        name = getattr(study.settings, role) or ""
+        if name in text and name.upper() not in DIAGNOSES:
+            rows[f"own_{role}"] = _first(text, name)
+    if kind in _STEPS:
+        rows = _STEPS[kind](rows, _File(sheet, text, list(found), study.account))
+    return rows
+
+
+def _first(text: pd.DataFrame, *names: str) -> pd.Series:
+    """Each row's first value among those of the named columns that exist."""
+    value = pd.Series(None, text.index, "str", names[0])
+    for name in names:
+        if name in text:
+            value = value.fillna(
+                text[name].mask(keys(text[name]).isna() | text[name].isin(["-4", "-1"]))
+            )
+    return value
+
+
+def _people(text: pd.DataFrame) -> pd.Series:
+    """RID, which is also the end of a PTID such as ``002_S_0413``."""
+    written = _first(text, "RID", "PTID")
+    people = written.str.extract(r"^(?:\d+_S_)?0*(\d+)(?:\.0)?$")[0]
+    if people.hasnans:
+        raise CellError(
+            written.fillna(""), people.isna().to_numpy(), "which is no participant's number."
+        )
+    return people
+
+
+def _with_diagnosis(rows: pd.DataFrame, text: pd.DataFrame) -> pd.DataFrame:
+    """``DX_bl`` is the screening group, so it never fills a blank."""
+    for name, codes in DIAGNOSES.items():
+        if name in text:
+            stages = stage_names(text[name], codes, ["-4", "-1"])
+            rows["label"] = rows["label"].fillna(stages) if "label" in rows else stages
+    return rows.assign(site=_first(text, "SITE", "SITEID"))
+
+
+def _merge(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
+    """AGE is the baseline age on every row. Its CSF values come from the Elecsys assay."""
+    if "AGE" in rows:
+        start = read_dates(_first(file.text, "EXAMDATE_bl"))
+        years = (rows["date"] - start).dt.days / 365.25
+        years = years.fillna(as_numbers(_first(file.text, "Years_bl").to_frame())["Years_bl"])
+        months = rows["code"].str.extract(r"^m(\d+)$")[0].astype(float)
+        rows["AGE"] = (rows["AGE"] + years.fillna(months / 12).fillna(0)).round(2)
+    return _with_assay(rows, file.found, "Elecsys")
+
+
+def _csf(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
+    """Tables reuse ABETA, TAU and PTAU for assays on other scales, so each counts as its own."""
+    median = _first(file.text, "BATCH").str.upper() == "MEDIAN"
+    if median.any():
+        repeats = ~median & rows["person"].str.cat(rows["code"], " ").isin(
+            rows["person"].str.cat(rows["code"], " ")[median]
+        )
+        file.account.count("Single CSF runs, dropped for their median", repeats.sum())
+        rows = rows[~repeats]
+    elecsys = "ABETA42" in Header(file.sheet.columns)
+    return _with_assay(
+        rows,
+        file.found,
+        "Elecsys" if elecsys else "AlzBio3" if median.any() else table_name(file.sheet),
+    )
+
+
+def _with_assay(rows: pd.DataFrame, found: list[Entry], assay: str) -> pd.DataFrame:
+    named = pd.Series(assay, rows.index, "str")
+    return rows.assign(**{e.assay: named.where(rows[e.name].notna()) for e in found if e.assay})
+
+
+def _demographics(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
+    year = _first(file.text, "PTDOB", "PTDOBYY").str.extract(r"(\d{4})")[0].astype(float)
+    month = _first(file.text, "PTDOB").str.extract(r"^(?:\d{4}-)?(\d\d?)(?:[-/]|$)")[0]
+    month = pd.to_numeric(month.fillna(_first(file.text, "PTDOBMM")), errors="coerce").fillna(7)
+    rows["born"] = assemble_dates(year, month, month * 0)
+    if "PTRACCAT" in rows:
+        rows["PTRACCAT"] = rows["PTRACCAT"].str.replace(r".*\|.*", "More than one", regex=True)
+    return rows
+
+
+def _apoe(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
+    pair = _first(file.text, "GENOTYPE").fillna(
+        keys(_first(file.text, "APGEN1")) + "/" + keys(_first(file.text, "APGEN2"))
+    )
+    if (wrong := pair.notna() & ~pair.str.fullmatch(r"[eEε]?[234] ?/ ?[eEε]?[234]")).any():
+        raise CellError(
+            pair,
+            wrong.to_numpy(),
+            "which is no genotype like 3/4. A spreadsheet may have made it a date.",
+        )
+    return rows.assign(APOE4=pair.str.count("4").astype(float))
+
+
+def _freesurfer(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
+    """Drop failed scans and mask failed regions. Put the best of a visit's scans first."""
+    overall = _first(file.text, "OVERALLQC").str.lower()
+    failed_flags = {
+        flag: file.text[flag].str.lower() == "fail"
+        for flag in file.text.columns
+        if flag.endswith("QC")
+    }
+    masked = 0
+    for entry in (entry for entry in file.found if entry.block == "mri"):
+        void = (overall == "hippocampus only") & (entry.name not in _HIPPOCAMPI)
+        for flag in failed_flags.keys() & items(entry.qc):
+            void |= failed_flags[flag]
+        masked += (void & (overall != "fail") & rows[entry.name].notna()).sum()
+        rows[entry.name] = rows[entry.name].mask(void)
+    unchecked = (_first(file.text, "STATUS").str.lower() == "partial") & (overall != "fail")
+    file.account.count("Scans that failed QC, dropped", (overall == "fail").sum())
+    file.account.count("Values of regions that failed QC, masked", masked)
+    file.account.count("Scans not yet checked, kept", unchecked.sum())
+    accelerated = _first(file.text, "IMAGETYPE").str.lower().str.startswith("accel")
+    flaws = 4 * unchecked + 2 * (overall != "pass") + accelerated
+    return rows.loc[flaws[overall != "fail"].sort_values(kind="stable").index].copy()
+
+
+def _npiq(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
+    """An absent symptom has no severity in the file. It scores 0."""
+    for name in rows.filter(regex="SEV$").columns:
+        if name.removesuffix("SEV") in rows:
+            rows[name] = rows[name].mask(rows[name.removesuffix("SEV")] == 0, 0)
+    return rows
+
+
+_STEPS: dict[str, Callable[[pd.DataFrame, _File], pd.DataFrame]] = {
+    "merge": _merge,
+    "csf": _csf,
+    "demographics": _demographics,
+    "apoe": _apoe,
+    "freesurfer": _freesurfer,
+    "npiq": _npiq,
+}

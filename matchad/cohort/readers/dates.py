@@ -1,0 +1,49 @@
+"""Dates, from text in any usual form or from separate columns."""
+
+import numpy as np
+import pandas as pd
+
+from matchad.cohort.cells import CellError, keys
+
+_FORMATS = [
+    *(f"%Y{mark}%m{mark}%d" for mark in ("-", "/", "")),
+    *(
+        mark.join([*order, year])
+        for order in (("%m", "%d"), ("%d", "%m"), ("%d", "%b"))
+        for mark in "/-."
+        for year in ("%Y", "%y")
+    ),
+    "%d%b%Y",
+]
+
+
+def read_dates(column: pd.Series) -> pd.Series:
+    """A column of dates in one format, which its own cells must settle. NaT where missing."""
+    text = column.str.strip().str.replace(r"[ T]\d\d?:.*$", "", regex=True)
+    text = text.where(keys(text).notna() & ~text.isin(["-4", "-1"]))
+    codes, cells = pd.factorize(text)
+    readings = [pd.to_datetime(cells, format=form, errors="coerce") for form in _FORMATS]
+    best = max(readings, key=lambda dates: np.count_nonzero(dates.notna()))
+    if best.hasnans:
+        wrong = text.isin(cells[best.isna()]).to_numpy()
+        raise CellError(
+            column, wrong, "which is not a date like the others. Write it as YYYY-MM-DD."
+        )
+    for other in readings:
+        if not other.hasnans and (other != best).any():
+            unsure = text.isin(cells[other != best]).to_numpy()
+            raise CellError(
+                column, unsure, "whose day and month could be swapped. Write YYYY-MM-DD."
+            )
+    return pd.Series(best.as_unit("s")).reindex(codes).set_axis(column.index)
+
+
+def assemble_dates(year: pd.Series, month: pd.Series, day: pd.Series) -> pd.Series:
+    """Dates from numbers. An unknown day is the 15th; an unknown month or year gives NaT."""
+    parts = {
+        "year": year.where(year.between(1850, 2200)),
+        "month": month.where(month.between(1, 12)),
+        "day": day.where(day.between(1, 31), 15),
+    }
+    frame = pd.DataFrame({name: part.to_numpy() for name, part in parts.items()})
+    return pd.to_datetime(frame, errors="coerce").dt.as_unit("s").set_axis(year.index)

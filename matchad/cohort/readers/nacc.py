@@ -1,0 +1,233 @@
+"""NACC's visit, MRI, SCAN and CSF files, in the old and new layouts, joined by date."""
+
+import re
+from collections.abc import Collection, Sequence
+
+import pandas as pd
+
+from matchad.cohort.cells import CellError, keys
+from matchad.cohort.names import bare, require
+from matchad.cohort.readers.dates import assemble_dates, read_dates
+from matchad.cohort.readers.dictionary import Decoder, Entry, Header, as_numbers, dictionary
+from matchad.cohort.readers.sheet import Sheet
+from matchad.cohort.readers.study import Study, one_of_each, stage_names
+from matchad.cohort.table import Table
+from matchad.errors import InputError
+from matchad.settings import ReadSettings
+
+STAGES = {"1": "normal", "2": "impaired", "3": "mci", "4": "dementia"}
+# All 8s (not calculated) or all 9s (failed), as wide as the field.
+_SENTINELS = [float(f"{d * a}.{d * b}") for d in "89" for a in range(1, 5) for b in (3, 4)]
+_DATES = {
+    "visit": ("VISITDATE", "VISITYR", "VISITMO", "VISITDAY"),
+    "mri": ("MRIDATE", "MRIYR", "MRIMO", "MRIDY"),
+    "scan": ("SCANDT",),
+    "csf": ("CSFLPDATE", "CSFLPYR", "CSFLPMO", "CSFLPDY"),
+}
+_MARKS = {"visit": ["NACCUDSD"], "mri": ["NACCMVOL", "HIPPOVOL"], "scan": [], "csf": ["CSFABETA"]}
+_SCAN_REGION = r"([lr]h)([a-z]+?)(gvol|sarea|avgth)"
+
+
+def kind_of(sheet: Sheet) -> str | None:
+    """``visit``, ``mri``, ``scan`` or ``csf``, by the header; None for any other file."""
+    header = Header(sheet.columns)
+    if "NACCID" not in header:
+        return None
+    return next((kind for kind in _DATES if header.find(*_DATES[kind], *_MARKS[kind])), None)
+
+
+def read_nacc(sheets: Sequence[Sheet], settings: ReadSettings, needed: Collection[str]) -> Table:
+    """One row per person, or per scan or visit. ``needed`` holds the columns of a trained model."""
+    files = one_of_each((str(kind_of(sheet)), sheet) for sheet in sheets)
+    if "visit" not in files:
+        raise InputError(
+            f"{sheets[0].path} needs NACC's visit file beside it, with NACCUDSD and dates."
+        )
+    entries = [*dictionary("nacc"), *(e for sheet in sheets for e in _scan_regions(sheet))]
+    study = Study(entries, settings, Decoder(_SENTINELS))
+    study.check_options(sheets)
+    visits = _read_visits(study, files["visit"], dated=len(files) > 1)
+    scans, samples = _read_scans(study, files, needed), _read_samples(study, files.get("csf"))
+
+    rows = visits if scans is None else _scans_with_visits(study, scans, visits)
+    if samples is not None:
+        near = _nearest(rows["person"], rows["date"], samples, settings.window)
+        measures = [name for name in samples if name not in ("person", "date")]
+        rows = rows.drop(columns=measures, errors="ignore").join(near[measures])
+        rows["tapped"] = near["date"].notna()
+        study.account.count(
+            f"CSF samples not within {settings.window} days of a row",
+            len(samples) - near["source"].nunique(),
+        )
+    rows = rows.sort_values(["person", "date", "number"], kind="stable")
+    if settings.visits == "all":
+        ids = rows["person"] + "_" + (rows.groupby("person").cumcount() + 1).astype("str")
+    else:
+        rows = _one_per_person(study, rows, by_scan=scans is not None)
+        ids = rows["person"]
+    roles = {"id": ids, "subject": rows["person"]} | {
+        r: rows[r] for r in ("label", "site") if r in rows
+    }
+    return study.table(pd.DataFrame(roles), rows, settings.visits or "first")
+
+
+def _scan_regions(sheet: Sheet) -> list[Entry]:
+    """SCAN's regional columns, named with the underscores that newer freezes drop."""
+    parts = (re.fullmatch(_SCAN_REGION, bare(column)) for column in sheet.columns)
+    names = ["_".join(part.groups()).upper() for part in parts if part]
+    return [Entry(name, "scan", "mri", values="0.001..", missing="-4") for name in names]
+
+
+def _read(
+    study: Study, sheet: Sheet, kind: str, tables: Sequence[str], extras: Sequence[str] = ()
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A file's decoded features with ``person`` and ``date``, and its ``extras`` as text."""
+    found = study.offered(sheet, *tables)
+    assays = [entry.assay for entry in found if entry.assay]
+    rows, text = study.read(sheet, found, ["NACCID", *_DATES[kind], *assays, *extras])
+    if (blank := keys(text["NACCID"]).isna()).any():
+        raise CellError(text["NACCID"], blank.to_numpy(), "so the row belongs to nobody.")
+    whole, *parts = _DATES[kind]
+    dates = read_dates(text[whole]) if whole in text else pd.Series(pd.NaT, text.index, "M8[s]")
+    if parts and set(parts) <= set(text):
+        numbers = as_numbers(text[parts])
+        dates = dates.fillna(assemble_dates(*(numbers[part] for part in parts)))
+        guessed = dates.notna() & numbers[parts[0]].notna() & ~numbers[parts[2]].between(1, 31)
+        study.account.count("Dates without a day, taken as the 15th", guessed.sum())
+    methods = {name: keys(text[name]).replace("-4", None) for name in assays if name in text}
+    return rows.assign(person=text["NACCID"], date=dates, **methods), text
+
+
+def _read_visits(study: Study, sheet: Sheet, dated: bool) -> pd.DataFrame:
+    settings = study.settings
+    label, site = (
+        usual if named is None else require(named, sheet.columns, option)
+        for usual, named, option in [
+            ("NACCUDSD", settings.label, "--label"),
+            ("NACCADC", settings.site, "--site"),
+        ]
+    )
+    # A visit file that someone has already joined can hold any of the other files' columns.
+    tables = ["person", "visit", "mri", "scan", "csf"]
+    visits, text = _read(study, sheet, "visit", tables, [label, site, "NACCVNUM"])
+    if dated and visits["date"].isna().all():
+        raise InputError(
+            f"{sheet.path} has no dates to join on: VISITDATE, or VISITYR, VISITMO and VISITDAY."
+        )
+    if label in text and bare(label) == "naccudsd":
+        visits["label"] = stage_names(text[label], STAGES, ["8", "-4"])
+        study.account.count("Visits with NACCUDSD 8, unlabelled", (keys(text[label]) == "8").sum())
+    elif label in text:
+        codes = [e.missing for e in study.entries if bare(e.name) == bare(label)]
+        visits["label"] = text[label].mask(
+            keys(text[label]).isin(";".join(["-4", *codes]).split(";"))
+        )
+    if site in text:
+        visits["site"] = text[site]
+    visits["number"] = as_numbers(text[["NACCVNUM"]])["NACCVNUM"] if "NACCVNUM" in text else 0
+    return visits.reset_index(drop=True)
+
+
+def _read_scans(
+    study: Study, files: dict[str, Sheet], needed: Collection[str]
+) -> pd.DataFrame | None:
+    """The scans that have volumes. The two protocols are never pooled: the fuller one is used."""
+    options = []
+    for kind in ("mri", "scan"):
+        if kind in files and (found := study.offered(files[kind], kind)):
+            scans, text = _read(study, files[kind], kind, [kind], ["NACCMVOL"])
+            names = [entry.name for entry in found]
+            usable = scans[names].notna().any(axis=1)
+            if "NACCMVOL" in text:
+                usable &= keys(text["NACCMVOL"]) == "1"
+            study.account.count("Scans without volumes, dropped", (~usable).sum())
+            rank = len(set(names) & set(needed)), scans["person"][usable].nunique()
+            options.append((rank, files[kind], scans[usable].reset_index(drop=True)))
+    if not options:
+        return None
+    _, sheet, scans = max(options, key=lambda option: option[0])
+    if len(options) > 1:
+        study.account.notes.append(
+            f"MRI and SCAN values are not comparable, so only {sheet.name} is used. To use the "
+            "other, name the files instead of their folder."
+        )
+    if scans.empty:
+        raise InputError(f"{sheet.path} has no scan with volumes. Leave mri out of --features.")
+    return scans
+
+
+def _read_samples(study: Study, sheet: Sheet | None) -> pd.DataFrame | None:
+    if sheet is None or not (found := study.offered(sheet, "csf")):
+        return None
+    samples, _ = _read(study, sheet, "csf", ["csf"])
+    measured = samples[[entry.name for entry in found]].notna().any(axis=1)
+    study.account.count("CSF samples without a value, dropped", (~measured).sum())
+    return samples[measured].reset_index(drop=True)
+
+
+def _nearest(people: pd.Series, dates: pd.Series, others: pd.DataFrame, days: int) -> pd.DataFrame:
+    """For each row, the same person's nearest row of ``others`` within ``days``.
+
+    A tie goes to the earlier. ``source`` is that row's index. All is NaN if there is none.
+    """
+    left = pd.DataFrame({"person": people, "when": dates}).dropna().sort_values("when")
+    right = others[["person", "date"]].dropna().sort_values("date").reset_index(names="source")
+    source = (
+        pd.merge_asof(
+            left,
+            right,
+            left_on="when",
+            right_on="date",
+            by="person",
+            direction="nearest",
+            tolerance=pd.Timedelta(days=days).as_unit("s"),
+        )["source"]
+        .set_axis(left.index)
+        .reindex(people.index)
+    )
+    return others.reindex(source).set_axis(people.index).assign(source=source)
+
+
+def _scans_with_visits(study: Study, scans: pd.DataFrame, visits: pd.DataFrame) -> pd.DataFrame:
+    """A row per scan. One without a near visit is unlabelled, and keeps only lasting traits."""
+    account, window = study.account, study.settings.window
+    known = scans["person"].isin(visits["person"])
+    if not known.any():
+        raise InputError(
+            f"No NACCID of the scans (such as {scans['person'][0]}) is in the visit file "
+            f"(such as {visits['person'][0]})."
+        )
+    near = _nearest(scans["person"], scans["date"], visits, window)
+    gap, seen = (scans["date"] - near["date"]).dt.days.abs(), near["source"].notna()
+    if seen.any():
+        account.notes.append(
+            f"Scans joined to a visit: {seen.sum():,} (median gap {gap.median():.0f} days)."
+        )
+    account.count(f"Scans with no visit within {window} days, unlabelled", (~seen).sum())
+    account.count(
+        "People without a scan, dropped",
+        visits["person"].nunique() - scans["person"][known].nunique(),
+    )
+
+    lasting = ["site", *(entry.name for entry in study.entries if entry.table == "person")]
+    lasting = [name for name in lasting if name in visits]
+    first = visits.groupby("person")[lasting].first().reindex(scans["person"]).set_axis(scans.index)
+    near.loc[~seen, lasting] = first[~seen]
+    if "NACCAGE" in visits:
+        far = _nearest(scans["person"], scans["date"], visits, 100 * 365)
+        years = (scans["date"] - far["date"]).dt.days / 365.25
+        near["NACCAGE"] = near["NACCAGE"].where(seen, (far["NACCAGE"] + years).round())
+    rows = near.drop(columns=scans.columns, errors="ignore").join(scans)
+    return rows.assign(date=near["date"].fillna(scans["date"]), seen=seen)
+
+
+def _one_per_person(study: Study, rows: pd.DataFrame, by_scan: bool) -> pd.DataFrame:
+    """The earliest row, preferring one with a visit and then one with CSF, whatever its label."""
+    wishes = [name for name in ("seen", "tapped") if name in rows]
+    chosen = rows.sort_values(wishes, ascending=False, kind="stable").drop_duplicates("person")
+    what = "scans" if by_scan else "visits"
+    study.account.count(
+        f"Other {what} of the same people, dropped (--visits all keeps them)",
+        len(rows) - len(chosen),
+    )
+    return chosen.sort_values("person")

@@ -1,0 +1,86 @@
+"""The file beside a prepared table, which holds what its CSV cannot: blocks, stages and assays."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+from pydantic import ValidationError
+
+from matchad.cohort.readers.plain import read_plain
+from matchad.cohort.readers.sheet import Sheet
+from matchad.cohort.table import Table
+from matchad.errors import InputError
+from matchad.settings import OTHER, ReadSettings, Settings
+
+_QUOTED = r"^'(\s*[=+\-@])"  # text that was kept from becoming a spreadsheet formula
+
+
+class Description(Settings):
+    """The content of that file."""
+
+    version: Literal[1] = 1
+    stages: tuple[str, ...]
+    """Mildest first; empty where the labels have no order."""
+    blocks: dict[str, str]
+    assays: dict[str, str]
+    source: ReadSettings
+    """How the original files were read, so that a model can read more of them."""
+
+
+def description_path(table: Path) -> Path:
+    """``cohort.matchad.json`` for ``cohort.csv``."""
+    return table.with_suffix(".matchad.json")
+
+
+def read_prepared(sheet: Sheet, settings: ReadSettings, screen: bool) -> Table:
+    """Read a table that ``prepare`` wrote. Options given now override those given then."""
+    path = description_path(sheet.path)
+    try:
+        described = Description.model_validate_json(path.read_bytes())
+    except ValidationError:
+        raise InputError(
+            f"{path} is damaged, or from a newer matchad. Run prepare again."
+        ) from None
+    source = described.source
+
+    def unquoted(positions: list[int]) -> pd.DataFrame:
+        return sheet.body(positions).apply(
+            lambda column: column.str.replace(_QUOTED, r"\1", regex=True)
+        )
+
+    header = sheet.header[0], [re.sub(_QUOTED, r"\1", name) for name in sheet.header[1]]
+    restored = replace(sheet, header=header, body=unquoted)
+    # These columns were screened when the table was prepared.
+    present = [
+        name for name in [*described.blocks, *described.assays.values()] if name in header[1]
+    ]
+    own = {
+        "stages": settings.stages or described.stages,
+        "keep": (*settings.keep, *present),
+        "categorical": (*settings.categorical, *(n for n in source.categorical if n in present)),
+        "features": (),
+    }
+    table = read_plain([restored], settings.model_copy(update=own), screen)
+    blocks = {
+        n: described.blocks.get(n, OTHER)
+        for n in table.frame.columns
+        if n not in described.assays.values()
+    }
+    if settings.features and screen:
+        outside = [
+            n
+            for n, block in blocks.items()
+            if block not in settings.features and n not in settings.keep
+        ]
+        table.account.leave_out("as outside the chosen blocks", outside)
+        blocks = {name: block for name, block in blocks.items() if name not in outside}
+    table.blocks = blocks
+    table.assays = {
+        n: assay for n, assay in described.assays.items() if n in blocks and assay in table.frame
+    }
+    table.frame = table.frame[[*blocks, *table.assays.values()]]
+    kept = (*settings.keep, *source.keep)
+    table.settings = source.model_copy(update={**own, "keep": kept, "features": source.features})
+    return table

@@ -1,0 +1,86 @@
+"""Which columns of a plain table are the label, the id, the subject and the site."""
+
+import re
+
+import pandas as pd
+
+from matchad.cohort.cells import keys
+from matchad.cohort.names import DICTIONARY, match, require, usual
+from matchad.cohort.table import Account
+from matchad.errors import InputError, listing
+from matchad.settings import ReadSettings
+
+_USUAL, _PATTERNS = DICTIONARY["columns"], DICTIONARY["patterns"]
+_MOST_VISITS = 20  # an id with more rows each than this, on average, names something else
+
+
+def id_columns(columns: pd.Index, named: list[str]) -> list[str]:
+    """The columns that could identify a row or a person, likeliest first."""
+    by_pattern = [name for name in columns if re.search(_PATTERNS["id"], name)]
+    found = [*match(named, columns).values(), *usual([*_USUAL["subject"], *_USUAL["id"]], columns)]
+    return list(dict.fromkeys([*found, *by_pattern]))
+
+
+def _could_be_people(ids: pd.Series) -> bool:
+    """Whether ids repeat about as often as people's visits do."""
+    return max(5, len(ids) / _MOST_VISITS) <= ids.nunique() < len(ids)
+
+
+def find_roles(cells: pd.DataFrame, settings: ReadSettings, taken: list[str]) -> dict[str, str]:
+    """Each role's column. One that the user has ``taken`` is not found as the label or the site."""
+    named = {
+        role: require(name, cells.columns, f"--{role}")
+        for role in ("label", "id", "subject", "site")
+        if (name := getattr(settings, role))
+    }
+    free = [name for name in cells.columns if name not in named.values()]
+    untaken = [name for name in free if name not in taken]
+    labels, sites = usual(_USUAL["label"], untaken), usual(_USUAL["site"], untaken)
+    if len(labels) > 1 and "label" not in named:
+        raise InputError(f"Each of {listing(labels)} could be the label. Choose with --label.")
+
+    # Dropping an id or subject column must not undo the grouping of visits.
+    not_people = usual([*_USUAL["site"], *_USUAL["visit"]], free)
+    ids = [name for name in id_columns(pd.Index(free), []) if name not in not_people]
+    people, plain = usual(_USUAL["subject"], free), usual(_USUAL["id"], free)
+    unique = [name for name in [*plain, *ids] if cells[name].is_unique]
+    repeated = [name for name in ids if _could_be_people(cells[name])]
+    given = [named[role] for role in ("id", "subject") if role in named]
+    found = {
+        "label": labels,
+        "id": [*unique, *plain, *given, *people, *repeated],
+        "subject": [*people, *(n for n in plain if n not in unique), *repeated, *given, *unique],
+        "site": sites,
+    }
+    roles = {role: names[0] for role, names in found.items() if names} | named
+    if list(roles.values()).count(roles.get("label", "")) > 1:
+        raise InputError(f"Column {roles['label']!r} cannot be the label and also an id or a site.")
+    return roles
+
+
+def read_roles(
+    cells: pd.DataFrame, roles: dict[str, str], guess_people: bool, account: Account
+) -> pd.DataFrame:
+    """The ``keys`` of a ``Table``, with a note on where each came from."""
+    found = pd.DataFrame(
+        {role: cells[name].str.strip() for role, name in roles.items()}, cells.index
+    )
+    sources = {
+        role: repr(roles[role]) for role in ("label", "id", "subject", "site") if role in roles
+    }
+    if "id" not in found:
+        found["id"] = pd.RangeIndex(1, len(cells) + 1).astype("str")
+        sources["id"] = "none, so rows are numbered from 1"
+    if "subject" in found:
+        blank = keys(found["subject"]).isna()
+        account.count(f"Rows without {sources['subject']}, each taken as a person", blank.sum())
+        stems = found["subject"].str.replace(_PATTERNS["visit_suffix"], "", regex=True)
+        if guess_people and found["subject"].is_unique and _could_be_people(stems):
+            found["subject"] = stems
+            sources["subject"] += " less its visit ending"
+    if "subject" not in found or found["subject"].is_unique:
+        sources["subject"] = "one per row (if people repeat, give --subject)"
+    account.notes.append(
+        "Columns: " + "; ".join(f"{r} {text}" for r, text in sources.items()) + "."
+    )
+    return found

@@ -1,0 +1,114 @@
+"""Any supported file as a header and rows of text. Each row is indexed by its place in the file."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from matchad.cohort.cells import refuse_unsure_points
+from matchad.cohort.names import bare
+from matchad.errors import InputError, listing
+
+HEAD = 30
+"""The delimiter and the header are looked for in this many rows."""
+UNNAMED = "unnamed column "
+_BLANK = "- \t\u00a0"  # a row of nothing but these is empty, or a rule
+_SUMMARIES = {
+    "total",
+    "totals",
+    "grandtotal",
+    "sum",
+    "mean",
+    "average",
+    "median",
+    "sd",
+    "std",
+    "stdev",
+    "min",
+    "max",
+    "count",
+}
+
+Row = tuple[int, list[str]]
+"""A line number and that line's cells."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """An opened table. Only its first lines have been parsed, so that it can be recognised."""
+
+    path: Path
+    header: Row
+    body: Callable[[list[int]], pd.DataFrame]
+    """Reads the columns at these positions, indexed by line number."""
+    notes: list[str] = field(default_factory=list)
+    semicolons: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def columns(self) -> list[str]:
+        return [name or f"{UNNAMED}{i + 1}" for i, name in enumerate(self.header[1])]
+
+    def read(self, columns: Sequence[str] | None = None) -> pd.DataFrame:
+        """The named columns, or all, without empty rows, totals or a closing remark."""
+        names = self.columns
+        wanted = set(names if columns is None else columns)
+        if repeated := [name for name, n in Counter(names).items() if n > 1 and name in wanted]:
+            raise InputError(
+                f"{self.path}, line {self.header[0]}: more than one column is named "
+                f"{listing(repeated)}. Rename or remove the copies."
+            )
+        positions = [i for i, name in enumerate(names) if name in wanted]
+        cells = self.body(positions).set_axis([names[i] for i in positions], axis="columns")
+        blank = np.ones(len(cells), dtype=bool)
+        for _, column in cells.items():
+            blank[blank] = column[blank].str.strip(_BLANK) == ""
+            if not blank.any():
+                break
+        cells, end = cells[~blank], int((~blank).sum())
+        while end > 1 and is_remark(cells.iloc[end - 1].tolist(), len(names)):
+            end -= 1
+        if end < len(cells):
+            self.notes.append(
+                f"Skipped line {listing(cells.index[end:])} of {self.name}: a footer."
+            )
+        if end == 0:
+            raise InputError(f"{self.path} has no rows under a header.")
+        places = cells.index[:end].astype("str") + f" of {self.name}"
+        cells = cells[:end].set_axis(places.rename("line"))
+        if self.semicolons:
+            refuse_unsure_points(cells)
+        return cells
+
+
+def find_header(path: Path, head: list[Row]) -> tuple[Row, list[str]]:
+    """The first row that is over half as full as the fullest, and a note on any titles above it."""
+    head = [row for row in head if filled(row[1])]
+    if not head:
+        raise InputError(f"{path} has no rows under a header.")
+    widths = [filled(cells) for _, cells in head]
+    start = next(i for i, width in enumerate(widths) if 2 * width > max(widths))
+    line, names = head[start][0], [name.strip() for name in head[start][1]]
+    while not names[-1]:
+        names.pop()
+    titles = listing(line for line, _ in head[:start])
+    return (line, names), [f"Skipped line {titles} of {path.name}: a title."] if start else []
+
+
+def filled(cells: Sequence[str]) -> int:
+    """How many cells hold anything."""
+    return sum(bool(cell.strip(_BLANK)) for cell in cells)
+
+
+def is_remark(cells: Sequence[str], width: int) -> bool:
+    """A row of totals, or a few words alone on a line, such as a source or a date of export."""
+    alone = width > 2 and filled(cells) == 1 and len(cells[0].split()) > 2
+    wordless = not any(re.search("[a-zA-Z]{2}", cell) for cell in cells[1:])
+    return alone or (wordless and bare(cells[0]) in _SUMMARIES)

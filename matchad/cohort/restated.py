@@ -1,0 +1,111 @@
+"""Finding columns that alone tell the stages apart: a restated diagnosis, or a true marker."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import pandas as pd
+
+from matchad.cohort.cells import keys
+from matchad.cohort.stages import UNLABELLED, Stages
+from matchad.cohort.table import Account
+
+KAPPA = 0.8
+_FEWEST_A_SIDE = 10
+_FOLDS = 5
+_MOST_ROWS_A_STAGE = 1500
+
+
+def without_restated(
+    frame: pd.DataFrame,
+    stages: Stages,
+    labels: np.ndarray,
+    subjects: np.ndarray,
+    keep: Collection[str],
+    account: Account,
+) -> pd.DataFrame:
+    """Leave out text columns that split a stage boundary, and name numeric ones that do.
+
+    A column splits a boundary if its best rule has a kappa of 0.8 in cross-validation by subject.
+    """
+    rng = np.random.default_rng(0)
+    rows, weight = _sample(labels, rng)
+    people, sample = subjects[rows], frame.iloc[rows]
+    fold = (rng.permutation(subjects.max() + 1) % _FOLDS)[people]
+    sides = list(_boundaries(stages, labels[rows]))
+    restated = []
+    for name, column in sample.items():
+        numeric = pd.api.types.is_numeric_dtype(column)
+        codes = pd.factorize(column if numeric else keys(column), sort=True)[0]
+        seen = codes >= 0
+        scores = {
+            boundary: _kappa(codes[seen], above[seen], weight[seen], fold[seen], numeric)
+            for boundary, above in sides
+            if min(len(set(people[seen & side].tolist())) for side in (above, ~above))
+            >= _FEWEST_A_SIDE
+        }
+        if max(scores.values(), default=0) >= KAPPA:
+            boundary = max(scores, key=scores.__getitem__)
+            verdict = "It is kept: if it restates the diagnosis, name it in --drop."
+            if not numeric and name not in keep:
+                verdict = "As text, it is taken to restate the diagnosis."
+                restated.append(str(name))
+            account.notes.append(
+                f"{name!r} alone splits {boundary} (kappa {scores[boundary]:.2f}). {verdict}"
+            )
+    account.leave_out("as restating the diagnosis (--keep restores)", restated)
+    return frame.drop(columns=restated)
+
+
+def _sample(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Labelled rows, at most so many of a stage, and how many rows each stands for."""
+    stages = np.unique(labels[labels != UNLABELLED])
+    drawn = [
+        rng.permutation(np.flatnonzero(labels == stage))[:_MOST_ROWS_A_STAGE] for stage in stages
+    ]
+    rows = np.concatenate(drawn)
+    return rows, np.bincount(labels[labels != UNLABELLED])[labels[rows]] / np.bincount(
+        labels[rows]
+    )[labels[rows]]
+
+
+def _boundaries(stages: Stages, labels: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    for i, name in enumerate(stages.names):
+        if not stages.ordered:
+            yield f"{name!r} from the rest", labels == i
+        elif i:
+            yield f"{stages.names[i - 1]!r} from {name!r}", labels >= i
+
+
+def _kappa(
+    codes: np.ndarray, above: np.ndarray, weight: np.ndarray, fold: np.ndarray, ordered: bool
+) -> float:
+    """Cross-validated kappa of the best threshold on ``ordered`` codes, or of a vote per code."""
+    shape = _FOLDS, 2, codes.max() + 1
+    cells = np.ravel_multi_index((fold, above.astype(int), codes), shape)
+    held_out = np.bincount(cells, weight, np.prod(shape)).reshape(shape)
+    no, yes = (held_out.sum(0) - held_out).transpose(1, 0, 2)
+    if ordered:
+        low_no, low_yes, all_no, all_yes = (
+            no.cumsum(1),
+            yes.cumsum(1),
+            no.sum(1)[:, None],
+            yes.sum(1)[:, None],
+        )
+        rising = _cohen(all_yes - low_yes, all_no - low_no, low_yes, low_no)
+        falling = _cohen(low_yes, low_no, all_yes - low_yes, all_no - low_no)
+        rises = (rising.max(1) >= falling.max(1))[:, None]
+        cut = np.where(rises, rising, falling).argmax(1)[:, None]
+        guess = (np.arange(shape[2]) > cut) == rises
+    else:
+        guess = yes > no
+    (false_alarm, hit), (rejection, miss) = (
+        (held_out * g[:, None]).sum((0, 2)) for g in (guess, ~guess)
+    )
+    return float(_cohen(hit, false_alarm, miss, rejection))
+
+
+def _cohen(
+    hit: np.ndarray, false_alarm: np.ndarray, miss: np.ndarray, rejection: np.ndarray
+) -> np.ndarray:
+    margins = (hit + false_alarm) * (false_alarm + rejection) + (hit + miss) * (miss + rejection)
+    return 2 * (hit * rejection - miss * false_alarm) / np.maximum(margins, 1e-12)

@@ -1,0 +1,62 @@
+"""``matchad prepare`` as a function: write the joined table. It never imports torch."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from matchad.cohort.cohort import note_blanks, usable_columns
+from matchad.cohort.read import read_table
+from matchad.cohort.readers.formats import find_files
+from matchad.cohort.readers.prepared import Description, description_path
+from matchad.cohort.stages import UNLABELLED, Stages, read_stages
+from matchad.cohort.table import Table
+from matchad.errors import InputError, listing
+from matchad.runs.folder import write_json
+from matchad.runs.tables import write_csv
+from matchad.settings import DataSettings
+
+_ROLES = ["id", "label", "subject", "site"]
+
+
+def prepare(settings: DataSettings, out: Path) -> tuple[Table, Stages]:
+    """Write ``out`` and the description beside it. Returns the table as written, and its stages.
+
+    Constant and empty columns stay, since a table of new subjects needs all of a model's columns.
+    """
+    files = find_files(settings.data)
+    # Among other tables in a folder, an earlier output is no input.
+    inputs = [path for path in files if path in settings.data or len(files) == 1]
+    if out.suffix.lower() != ".csv":
+        raise InputError(f"--out must name a .csv file, not {out}.")
+    if out.exists() and (not description_path(out).exists() or any(map(out.samefile, inputs))):
+        raise InputError(
+            f"{out} exists and is an input or was not written by prepare. Choose another --out."
+        )
+    table = read_table(settings.data, settings.reading)
+    if "label" not in table.keys:
+        raise InputError(table.no_label)
+    stages, labels = read_stages(table.labels, table.settings.stages)
+    note_blanks(table, labels)
+    table.frame = usable_columns(table, stages, labels)
+    table.blocks = {name: block for name, block in table.blocks.items() if name in table.frame}
+    table.keys["label"] = pd.Series(stages.decode(labels), table.keys.index).where(
+        labels != UNLABELLED
+    )
+    roles = [role for role in _ROLES if role in table.keys]
+    if table.settings.subject is not None and table.keys["subject"].equals(table.keys["id"]):
+        roles.remove("subject")
+    if clashes := [name for name in table.frame.columns if name.casefold() in roles]:
+        raise InputError(
+            f"Rename {listing(clashes)}: a prepared table has its own column of that name."
+        )
+    if empty := [name for name in table.blocks if table.frame[name].isna().all()]:
+        table.account.notes.append(f"Empty, so training will leave them out: {listing(empty)}.")
+    description = Description(
+        stages=tuple(map(str, stages.names)) if stages.ordered else (),
+        blocks=table.blocks,
+        assays=table.assays,
+        source=table.settings,
+    )
+    write_json(description_path(out), description.model_dump(mode="json"))
+    write_csv(pd.concat([table.keys[roles], table.frame], axis="columns"), out)
+    return table, stages

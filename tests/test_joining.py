@@ -1,0 +1,147 @@
+"""FreeSurfer's tables, BIDS participants, and plain tables that share an id."""
+
+import pandas as pd
+import pytest
+
+from matchad.cohort.read import read_cohort
+from matchad.features.derive import find_ratios
+from matchad.settings import DataSettings
+
+PARTICIPANTS = """
+    participant_id\tage\tsex\tdiagnosis
+    sub-02\t89+\tF\tAD
+    sub-01\t71,5\tM\tCN
+    sub-04\tn/a\tF\tMCI
+"""
+ASEG = """
+    Measure:volume\tLeft-Hippocampus\t5th-Ventricle\tEstimatedTotalIntraCranialVol
+    01\t3500.1\t0.0\t1500000.123
+    02\t2600.0\t1.5\t1400000.0
+    03\t3300.0\t0.0\t0.0
+"""
+APARC = """
+    lh.aparc.thickness\tlh_entorhinal_thickness\teTIV
+    01\t3.41\t1500000.0
+    02\t0.0\t1400000.0
+"""
+
+
+def values(column):
+    return [None if pd.isna(value) else value for value in column]
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ",", " ", ";"])
+def test_freesurfer_tables_join_bids_participants(prepare, delimiter):
+    stats = {"aseg.txt": ASEG.replace("\t", delimiter), "lh.txt": APARC.replace("\t", delimiter)}
+    result = prepare(stats | {"participants.tsv": PARTICIPANTS})
+    assert {name: values(column) for name, column in result.table.reset_index().items()} == {
+        "id": ["sub-02", "sub-01", "sub-04", "03"],
+        "label": ["AD", "CN", "MCI", None],
+        "age": [89, 71.5, None, None],
+        "sex": ["F", "M", "F", None],
+        "Left-Hippocampus": [2600, 3500.1, None, 3300],
+        "5th-Ventricle": [1.5, 0, None, 0],
+        "eTIV": [1400000, 1500000.123, None, None],
+        "lh_entorhinal_thickness": [None, 3.41, None, None],
+    }
+    assert "2 rows match, 1 are only in it, and 1 are not in it" in result.out
+
+
+def test_releases_share_their_names_and_a_head_size_of_zero_is_not_used(prepare):
+    files = {
+        "labels.csv": "id,label\na,CN\nb,AD",
+        "v8.txt": "Measure:volume,Hippocampus,SegmentedTotalIntraCranialVol,eTIV,"
+        "lhCerebralWhiteMatterVol,Left-Thalamus\na,3500,0,1500000,210000,7000",
+        "v5.txt": "Measure:volume,Hippocampus,IntraCranialVol,lhCorticalWhiteMatterVol,"
+        "Left-Thalamus-Proper\nb,2800,1400000,200000,6000",
+    }
+    table = prepare(files).table
+    assert table["lhCerebralWhiteMatterVol"].tolist() == [210000, 200000]
+    assert table["Left-Thalamus"].tolist() == [7000, 6000]
+    frame = read_cohort(DataSettings(data="prepared.csv")).features.frame
+    assert frame.shape[1] == 4
+    (ratio,) = find_ratios(frame)
+    assert ratio(frame) == pytest.approx([0.002333, 0.002], abs=1e-6)
+
+
+def test_transposed_and_bare_names_give_the_same_columns(prepare):
+    files = {
+        "labels.csv": "id,label\na,CN\nb,AD",
+        "lh.txt": "lh.aparc.thickness\ta\tb\nlh_entorhinal_thickness\t3.4\t2.5\n"
+        "lh_insula_thickness\t3\t2.9",
+        "rh.txt": "rh.aparc.thickness\tentorhinal\na\t3.3\nb\t2.4",
+    }
+    assert prepare(files).table.loc["b"].to_dict() == {
+        "label": "AD",
+        "lh_entorhinal_thickness": 2.5,
+        "lh_insula_thickness": 2.9,
+        "rh_entorhinal_thickness": 2.4,
+    }
+
+
+@pytest.mark.parametrize("scan", ["{p}_t{t}.long.{p}", "sub-{p}_ses-{t}"])
+def test_repeat_scans_are_one_subject(prepare, scan):
+    rows = [f"{scan.format(p=p, t=t)},{3000 + t}" for p in "ab" for t in (1, 2)]
+    files = {
+        "labels.csv": "id,label\na,CN\nb,AD",
+        "aseg.csv": "\n".join(["Measure:volume,Left-Amygdala", *rows]),
+    }
+    table = prepare(files).table
+    assert table.index.is_unique
+    assert table[["subject", "label"]].values.tolist() == [["a", "CN"]] * 2 + [["b", "AD"]] * 2
+
+
+def test_plain_tables_join_by_subject_and_visit_whatever_their_ids_are_called(prepare):
+    files = {
+        "a.csv": "Subject ID,Visit,CDR,age\n007,1,0,70\n007,2,0.5,72\n7,1,1,80",
+        "b.csv": "ID;visit;volume\n7;1;2,5\n007;2;3,1\n007;1;3,3",
+        "c.csv": "patient_id,educ\n007,12\n7,16",
+    }
+    table = prepare(files, "--label", "CDR").table
+    assert table.reset_index().values.tolist() == [
+        ["007", 0, 70, 3.3, 12],
+        ["007", 0.5, 72, 3.1, 12],
+        ["7", 1, 80, 2.5, 16],
+    ]
+
+
+def test_tables_with_the_same_columns_stack_and_earlier_outputs_are_ignored(prepare):
+    files = {
+        "north.csv": "id,label,age\na,CN,70",
+        "south.csv": "Age,ID,label\n80,b,AD",
+        "predictions.csv": "id,given,stage,confidence,p_AD\na,CN,CN,0.9,0.1",
+        "notes.txt": "",
+    }
+    assert prepare(files).table.to_dict("index") == {
+        "a": {"label": "CN", "age": 70},
+        "b": {"label": "AD", "age": 80},
+    }
+
+
+LABELS = "id,label,age\n007,CN,70\n008,AD,80"
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (
+            "id,mmse\n7,29\n8,20",
+            "No id of b.csv ('id' has 7, 8) matches one of a.csv ('id' has 007, 008)",
+        ),
+        ("name,mmse\n007,29", "b.csv has no id column"),
+        (
+            LABELS.replace("CN", "MCI"),
+            "line 2 of a.csv and line 2 of b.csv, so these look like two releases",
+        ),
+        ("id,age,mmse\n008,81,20", "'age' has '80' for '008', but '81' on line 2 of b.csv"),
+        ("id,mmse\n9,1\n008,20\n\n007,refused", "'mmse' has 'refused' on line 5 of b.csv"),
+    ],
+)
+def test_what_is_ambiguous_names_the_file_and_the_cause(prepare, other, message):
+    result = prepare({"a.csv": LABELS, "b.csv": other})
+    assert result.code == 2 and message in result.err
+
+
+def test_repeats_on_both_sides_need_a_visit(prepare):
+    result = prepare({"a.csv": "id,label\na,CN\na,MCI", "b.csv": "id,mmse\na,29\na,25"})
+    assert "Ids repeat in both a.csv and b.csv (first on line 3 of b.csv)" in result.err

@@ -1,0 +1,135 @@
+"""Columns that would give the diagnosis away."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import cohen_kappa_score
+
+from matchad import InputError, MatchAD
+from matchad.cohort.restated import _kappa
+from matchad.cohort.simulate.table import simulate_table
+
+
+@pytest.fixture
+def labelled():
+    return simulate_table(200, seed=0, labelled=1)
+
+
+def test_text_that_splits_a_boundary_is_left_out_and_a_number_is_named(prepare, labelled):
+    ill = (labelled["label"] != "normal") ^ (np.arange(200) < 8)
+    table = labelled.assign(
+        Group=np.where(ill, "patient", "volunteer"), TSH=np.linspace(1, 2, 200) - 5 * ill
+    )
+    result = prepare({"t.csv": table.to_csv(index=False)})
+    assert set(table) - set(result.table) == {"id", "Group"}
+    assert "'Group' alone splits 'normal' from 'mci' (kappa 0.92)" in result.out
+    assert "'TSH' alone splits" in result.out and result.out.count("alone splits") == 2
+    assert "Group" in prepare({"t.csv": table.to_csv(index=False)}, "--keep", "Group").table
+
+
+@pytest.mark.parametrize(("people", "found"), [(9, False), (10, True)])
+def test_it_takes_ten_subjects_a_side(prepare, people, found):
+    ill = np.arange(40).repeat(3) < people
+    table = pd.DataFrame(
+        {"subject": np.arange(40).repeat(3), "label": ill * 1, "ward": np.where(ill, "a", "b")}
+    )
+    assert ("ward" not in prepare({"t.csv": table.to_csv(index=False)}).table) == found
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_the_cross_validated_kappa_equals_a_plain_search(ordered):
+    rng = np.random.default_rng(0)
+    codes, fold = rng.integers(8, size=200), np.arange(200) % 5
+    above, guess = codes + rng.normal(0, 2, 200) < 3, np.zeros(200, bool)
+    for k in range(5):
+        seen = fold != k
+        rules = [*(codes > cut for cut in range(8)), *(codes <= cut for cut in range(8))]
+        best = max(rules, key=lambda rule: cohen_kappa_score(above[seen], rule[seen]))
+        vote = np.array([above[seen & (codes == code)].mean() > 0.5 for code in codes])
+        guess[~seen] = (best if ordered else vote)[~seen]
+    assert _kappa(codes, above, np.ones(200), fold, ordered) == pytest.approx(
+        cohen_kappa_score(above, guess)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        *(
+            (name, 5)
+            for name in [
+                "record_id",
+                "SubjID",
+                "eid",
+                "MRN",
+                "DOB",
+                "STUDYDATE",
+                "DX_bl",
+                "NACCDIED",
+                "converted",
+            ]
+        ),
+        ("n", 1),
+        ("enrolled", 1001),
+        ("born", 19_400_101),
+    ],
+)
+def test_ids_dates_and_the_future_are_never_features(prepare, labelled, name, start):
+    table = labelled.assign(**{name: start + np.arange(200) * (1 if start in (1, 1001) else 7)})
+    assert name not in prepare({"t.csv": table.to_csv(index=False)}).table
+
+
+def test_a_short_nacc_name_is_an_ordinary_column_elsewhere(prepare, labelled):
+    assert (
+        "CORT"
+        in prepare({"t.csv": labelled.assign(CORT=labelled["age"]).to_csv(index=False)}).table
+    )
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        lambda person, visit: {"id": person},
+        lambda person, visit: {"id": person + visit, "Subject ID": person},
+        lambda person, visit: {"id": person + visit, "study_id": person},
+        lambda person, visit: {"ID": person + "_MR" + visit},
+    ],
+)
+def test_repeat_visits_stay_together_with_no_option(cli, ids):
+    rng, person = np.random.default_rng(0), np.arange(40).repeat(5)
+    x = rng.normal(size=(40, 20))[person] + rng.normal(0, 0.01, (200, 20))
+    keys = ids(
+        pd.Series(person).astype(str).radd("p") + "x", pd.Series(np.arange(200) % 5).astype(str)
+    )
+    pd.DataFrame(x).add_prefix("x").assign(**keys, label=person % 2).to_csv("t.csv", index=False)
+    result = cli("train", "t.csv", "--keep-labels", 0.6, "--out", "run")
+    assert "200 rows of 40 subjects" in result.out
+    assert json.loads(Path("run/metrics.json").read_text())["out_of_fold"]["kappa"] < 0.4
+    assert (pd.read_csv("run/predictions.csv")["given"].isna().groupby(person).nunique() == 1).all()
+
+
+@pytest.mark.parametrize("kind", ["numbers", "text"])
+def test_which_stage_skips_a_test_is_not_learned(kind):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=400)
+    x = pd.DataFrame(rng.normal(size=(400, 10))).add_prefix("x")
+    if kind == "text":
+        x["coin"] = pd.Series(rng.choice(["heads", "tails"], 400)).where(y == 0)
+    else:
+        x.iloc[y == 1, :4] = np.nan
+    ours, exposed = (
+        MatchAD(settings={"hot_deck": on, "steps": 10}).fit(x, y).metrics_["out_of_fold"]["kappa"]
+        for on in (True, False)
+    )
+    assert abs(ours) < 0.15 and exposed > 0.6
+
+
+def test_the_estimator_never_learns_from_the_label_itself(labelled):
+    x = labelled.drop(columns="id")
+    with pytest.raises(InputError, match="X holds the label"):
+        MatchAD().fit(x, x["label"])
+    model = MatchAD(settings={"steps": 2}).fit(x, x["label"].to_numpy())
+    assert "label" not in model.model_.schema.columns
