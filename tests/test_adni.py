@@ -1,5 +1,7 @@
 """The files here are typed from ADNI's published layouts. They describe nobody."""
 
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
@@ -236,3 +238,43 @@ def test_items_are_scored_alike_in_every_phase(prepare):
 def test_what_is_ambiguous_is_refused(prepare, files, message):
     result = prepare({"DXSUM.csv": DXSUM} | files, *ALL)
     assert result.code == 2 and message in result.err
+
+
+def test_a_visit_takes_one_whole_scan_the_best_that_is_near(prepare):
+    header = "RID,VISCODE2,EXAMDATE,STATUS,OVERALLQC,ST10CV,ST29SV\n"
+    files = {
+        "DXSUM.csv": DXSUM,
+        "All_UCSFFSX7_2026-02-03.csv": header
+        + "4001,bl,,partial,,,7001\n4001,m12,,complete,Pass,,7002",
+        "All_UCSFFSX51.csv": header
+        + "4001,bl,,complete,Pass,1500000,5101\n4001,m12,,complete,Pass,1500000,5102\n"
+        + "6001,bl,2019-05-01,complete,Pass,1400000,1\n"
+        + "6001,scmri,2018-04-20,complete,Pass,1400000,5103",
+        "All_UCSFFSL51.csv": header + "4001,bl,,complete,Pass,1500000,9001",
+    }
+    result = prepare(files)
+    assert values(result.table["ST29SV"]) == [5101, 7002, 5103]
+    assert values(result.table["ST10CV"]) == [1500000, None, 1400000]
+    assert "UCSFFSX51.csv, dropped: 2" in result.out
+
+
+def test_censoring_in_a_comment_and_a_year_of_birth_alone(prepare):
+    files = {
+        "DXSUM.csv": DXSUM + "    ADNI3,6001,bl,bl,2018-05-01,2,-4",
+        "ELECSYS.csv": 'RID,VISCODE2,ABETA42,TAU,PTAU,COMMENT\n4001,bl,900,,,"PTau<8, Tau<80"',
+        "PTDEMOG.csv": "RID,VISCODE,PTDOB,PTDOBYY\n4001,sc,Apr-40,1940",
+    }
+    table = prepare(files).table
+    assert values(table.iloc[0][["TAU", "PTAU"]]) == [80, 8]
+    assert table["AGE"].iloc[0] == pytest.approx(72, abs=0.5)
+    assert values(table["label"]) == ["mci", "dementia", None]  # the last has two diagnoses
+
+
+def test_a_blinded_adnimerge_is_staged(cli, prepare):
+    other = "    8,,bl,11,2010-01-01,AD,80,Male,,2,400,50,5,1,5000,Dementia,2010-01-01,5000,0"
+    prepare({"ADNIMERGE.csv": MERGE + other})
+    (path,) = Path().glob("*/ADNIMERGE.csv")
+    assert cli("train", path, "--out", "run").code == 0
+    pd.read_csv(path).drop(columns=["DX", "DX_bl"]).to_csv("blind.csv", index=False)
+    assert cli("predict", "run", "blind.csv").code == 0
+    assert pd.read_csv("predictions.csv")["id"].tolist() == ["7_bl", "7_m06", "7_m24", "8_bl"]

@@ -162,7 +162,7 @@ def test_gaps_and_new_categories_are_flagged(xy):
     x.iloc[0, 4:] = np.nan
     model = MatchAD(settings=FEW_STEPS).fit(x, y)
     assert model.predictions_["flag"][0] == "mostly_missing"
-    new = x[:3].assign(sex=["male", "other", " MALE "])
+    new = x[:3].assign(sex=["male", "other", " M "])
     assert model.predict_table(new)["flag"].tolist() == ["mostly_missing", "rare_category", ""]
 
 

@@ -44,7 +44,7 @@ def test_freesurfer_tables_join_bids_participants(prepare, delimiter):
         "eTIV": [1400000, 1500000.123, None, None],
         "lh_entorhinal_thickness": [None, 3.41, None, None],
     }
-    assert "2 rows match, 1 are only in it, and 1 are not in it" in result.out
+    assert "both: 2; only in it: 1 (such as 03); not in it: 1 (such as sub-04)" in result.out
 
 
 def test_releases_share_their_names_and_a_head_size_of_zero_is_not_used(prepare):
@@ -145,3 +145,55 @@ def test_what_is_ambiguous_names_the_file_and_the_cause(prepare, other, message)
 def test_repeats_on_both_sides_need_a_visit(prepare):
     result = prepare({"a.csv": "id,label\na,CN\na,MCI", "b.csv": "id,mmse\na,29\na,25"})
     assert "Ids repeat in both a.csv and b.csv (first on line 3 of b.csv)" in result.err
+
+
+@pytest.mark.parametrize(
+    ("counter", "ids", "options"),
+    [("ID", ("subject", "participant_id"), []), ("", ("Code", "Code"), ["--id", "Code"])],
+)
+def test_a_row_counter_never_pairs_people(prepare, counter, ids, options):
+    files = {
+        "a.csv": f"{counter},{ids[0]},label,date\n1,x,CN,2020-01-01\n2,y,AD,2020-01-01\n3,z,AD,",
+        "b.csv": f"{counter},{ids[1]},hippo,date\n1,y,2.5,2020-02-02\n2,x,3.5,\n3,w,3,",
+    }
+    table = prepare(files, *options).table
+    assert [values(table[name]) for name in ("label", "hippo")] == [
+        ["CN", "AD", "AD", None],
+        [3.5, 2.5, None, 3],
+    ]
+
+
+def test_visits_pair_under_different_names_or_are_refused(prepare):
+    labels = {"a.csv": "id,visit,label\nx,1,CN\nx,2,MCI"}
+    assert values(prepare(labels | {"b.csv": "id,session,hippo\nx,2,3"}).table["hippo"]) == [
+        None,
+        3,
+    ]
+    assert (
+        "No visit of b.csv ('visit' has m12)"
+        in prepare(labels | {"b.csv": "id,visit,hippo\nx,m12,3"}).err
+    )
+
+
+def test_sessions_keep_their_subject_and_label_when_a_table_lacks_some(prepare):
+    scans = ["sub-a_ses-1", "sub-a_ses-2", "sub-b_ses-1", "sub-b_ses-2"]
+    files = {
+        "participants.tsv": """
+            participant_id\tsession_id\tdiagnosis
+            sub-a\tses-1\tCN
+            sub-a\tses-2\tMCI
+            sub-b\tses-1\tAD
+            sub-c\tses-1\tCN
+        """,
+        "aseg.txt": "Measure:volume\tLeft-Amygdala\n"
+        + "\n".join(f"{s}\t{i + 1}" for i, s in enumerate(scans)),
+        "wmparc.txt": "Measure:volume\twm-lh-insula\nsub-b_ses-2\t9",
+        "lh.txt": "lh.aparc.thickness\tlh_insula_thickness\nsub-a_ses-1\t3",
+        "lh_dkt.txt": "lh.aparc.DKTatlas.thickness\tlh_insula_thickness\nsub-a_ses-1\t2.9",
+    }
+    table = prepare(files).table
+    assert table.index.tolist() == [*scans[:3], "sub-c", scans[3]]
+    assert values(table["label"]) == ["CN", "MCI", "AD", "CN", None]
+    assert table["subject"].tolist() == ["sub-a", "sub-a", "sub-b", "sub-c", "sub-b"]
+    assert values(table["Left-Amygdala"]) == [1, 2, 3, None, 4]
+    assert table.filter(like="insula").count().tolist() == [1, 1, 1]

@@ -167,6 +167,8 @@ def test_csf_is_scaled_within_its_assay_by_the_training_statistics(cli):
     ("files", "message"),
     [
         ({"nacc72.csv": OLD, "nacc74.csv": NEW}, "nacc74.csv are two releases of one table"),
+        ({"a.csv": OLD, "b.csv": CSF.replace("NACC0", "X0")}, "No NACCID of the CSF samples"),
+        ({"a.csv": OLD, "b.csv": "NACCID,HIPPOVOL\nNACC000001,6"}, "b.csv has no dates to join on"),
         ({"mri.csv": MRI}, "needs NACC's visit file"),
         ({"a.csv": OLD, "b.csv": MRI.replace("NACC0", "X0")}, "No NACCID of the scans"),
         ({"a.csv": OLD.replace(",16,3,", ",16,5,")}, "'NACCUDSD' has '5' on line 2 of a.csv"),
@@ -182,3 +184,19 @@ def test_csf_is_scaled_within_its_assay_by_the_training_statistics(cli):
 def test_what_is_ambiguous_is_refused(prepare, files, message):
     result = prepare(files)
     assert result.code == 2 and message in result.err
+
+
+def test_an_added_label_column_does_not_switch_the_reader_off(prepare):
+    table = prepare({"a.csv": "NACCID,NACCUDSD,EDUC,CDRSUM,label\nA,1,99,0,x"}).table
+    assert table.columns.tolist() == ["label", "subject", "EDUC"]
+    assert values(table.iloc[0]) == ["normal", "A", None]
+
+
+def test_new_people_need_no_csf_file_but_do_need_their_scans(cli):
+    cli("simulate", "--format", "nacc", "--subjects", 60, "--out", "data")
+    assert cli("train", "data", "--out", "run").code == 0
+    csf, mri, _ = sorted(Path("data").iterdir())
+    csf.write_text(csf.read_text().splitlines()[0])
+    assert "taken as missing: CSFABETA" in cli("predict", "run", "data").out
+    mri.unlink()
+    assert "Add the study's tables" in cli("predict", "run", "data").err

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from matchad.cli.arguments import parse
-from matchad.errors import InputError, Terminated
+from matchad.errors import InputError, Terminated, counted
 from matchad.settings import PredictSettings, SimulateSettings, validate
 
 
@@ -100,4 +100,4 @@ def _simulate(out: Path, **options: Any) -> None:
 
     settings = validate(SimulateSettings, options)
     paths = simulate(settings, out)
-    print(f"Wrote {settings.subjects:,} simulated subjects to", *paths, sep="\n  ")
+    print(f"Wrote {counted(settings.subjects, 'simulated subject')} to", *paths, sep="\n  ")

@@ -12,6 +12,7 @@ from matchad.errors import InputError
 
 # "None" is absent on purpose: it is a plausible stage or category.
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", ".", "?", "-", "--"])
+_SYNONYMS = {"m": "male", "f": "female"}
 _WORDS = {"true": "1", "false": "0", "none": ""}
 _NUMBER = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[iI]nf(?:inity)?)"
 _LARGEST = 1e100  # squares and their sums stay finite in double precision
@@ -48,7 +49,8 @@ def key(value: object) -> str | None:
         return None
     if re.fullmatch(r"[+-]?\d*[.,]?\d+", text):
         return f"{float(text.replace(',', '.')):.15g}"
-    return text.removesuffix(".")
+    text = text.removesuffix(".")
+    return _SYNONYMS.get(text, text)
 
 
 def keys(column: pd.Series, minus: bool = False) -> pd.Series:

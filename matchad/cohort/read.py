@@ -13,7 +13,7 @@ from matchad.cohort.readers.adni import read_adni
 from matchad.cohort.readers.formats import find_files, open_sheet
 from matchad.cohort.readers.plain import read_plain
 from matchad.cohort.readers.prepared import description_path, read_prepared
-from matchad.cohort.readers.sheet import Sheet
+from matchad.cohort.readers.sheet import EmptyTable, Sheet
 from matchad.cohort.table import Table
 from matchad.errors import InputError, listing
 from matchad.settings import DataSettings, ReadSettings
@@ -38,10 +38,7 @@ def read_table(
     """Join the files. For prediction, ``needed`` has the model's columns."""
     sheets, skipped = _open(paths)
     training = needed is None
-    # A table with a column named label is someone's own, whatever else it has.
-    delivered = [
-        sheet for sheet in sheets if not usual(["label"], sheet.columns) and not _prepared(sheet)
-    ]
+    delivered = [sheet for sheet in sheets if not _is_own(sheet)]
     from_nacc = [sheet for sheet in delivered if nacc.kind_of(sheet)]
     from_adni = [sheet for sheet in delivered if adni_tables.kind_of(sheet)]
     if from_nacc and from_adni:
@@ -58,15 +55,38 @@ def read_table(
         skipped += [
             f"Skipped, as no table of the study that matchad reads: {listing(others)}."
         ] * bool(others)
+        if needed:
+            _add_unmeasured(table, needed)
     elif len(sheets) == 1 and _prepared(sheets[0]):
         table = read_prepared(sheets[0], settings, training)
     else:
         table = read_plain(sheets, settings, training)
+        if any("NACCID" in sheet.columns or adni_tables.is_adni(sheet) for sheet in sheets):
+            skipped.append("Read as your own table, so the study's missing codes are not masked.")
     table.account.notes[:0] = skipped
     _require(table, settings.require)
     if training and "label" not in table.keys:
         table.no_label = _no_label(used or sheets, bool(from_nacc))
     return table
+
+
+def _is_own(sheet: Sheet) -> bool:
+    """A table with a column named label is someone's own, unless it has a study's diagnosis too."""
+    diagnoses = usual(["NACCUDSD", "DX_bl", *adni_tables.DIAGNOSES], sheet.columns)
+    return _prepared(sheet) or bool(usual(["label"], sheet.columns) and not diagnoses)
+
+
+def _add_unmeasured(table: Table, needed: Collection[str]) -> None:
+    """New people may have no row in a table, such as CSF, and so no file of it."""
+    absent = [name for name in needed if name not in table.frame]
+    if 2 * len(absent) > len(needed):
+        raise InputError(
+            f"These files lack {len(absent):,} of the model's {len(needed):,} columns: "
+            f"{listing(absent)}. Add the study's tables that hold them."
+        )
+    if absent:
+        table.account.notes.append(f"In none of the files, so taken as missing: {listing(absent)}.")
+        table.frame = table.frame.reindex(columns=[*table.frame.columns, *absent])
 
 
 def _prepared(sheet: Sheet) -> bool:
@@ -82,7 +102,7 @@ def _open(paths: Sequence[Path]) -> tuple[list[Sheet], list[str]]:
         try:
             sheet = open_sheet(path)
         except InputError as error:
-            if not (stray and path.suffix.lower() == ".txt"):
+            if not (stray and (path.suffix.lower() == ".txt" or isinstance(error, EmptyTable))):
                 raise
             notes.append(f"Skipped: {error}")
             continue

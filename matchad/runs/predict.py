@@ -74,4 +74,6 @@ def _refuse_to_overwrite(out: Path, start: str) -> None:
     with out.open("rb") as file:
         ours = file.read(len(header)) == header
     if not ours or (out == run.predictions and run.record.exists()):
-        raise InputError(f"{out} exists and was not written by predict. Choose another --out.")
+        raise InputError(
+            f"{out} exists, and is no earlier output of this kind. Choose another --out."
+        )

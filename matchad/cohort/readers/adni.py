@@ -1,6 +1,7 @@
 """ADNIMERGE and ADNI's separate tables, joined by participant and visit."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 import pandas as pd
@@ -20,6 +21,7 @@ _SCREENING = ["sc", "scmri", "v01", "v02", "4_sc"]
 _LATER = r"m\d+|(?:4_)?init|4_m\d+|v\d\d|y\d+"
 _BY_PERSON = ("demographics", "apoe")
 _IN_VERSIONS = ("freesurfer", "csf")  # several tables of these kinds are not releases of one
+_RANKS = ["void", "flaws", "screening"]
 _VISIT = ["person", "visit"]
 
 
@@ -34,22 +36,26 @@ def read_adni(sheets: Sequence[Sheet], settings: ReadSettings) -> Table:
             require(named, [column for sheet in sheets for column in sheet.columns], f"--{option}")
 
     order = [*list(KINDS)[1:], "merge"]
-    visits, people = {}, {}
+    files: dict[str, dict[str, pd.DataFrame]] = defaultdict(dict)
+    people = {}
     for sheet in sorted(sheets, key=lambda s: (order.index(kinds[id(s)]), _age_of(s))):
-        rows = read_table(study, sheet, kinds[id(sheet)])
+        rows = read_table(study, sheet, kind := kinds[id(sheet)])
         if rows is None:
             study.account.notes.append(f"Skipped {sheet.name}: it is outside the chosen blocks.")
-        elif kinds[id(sheet)] in _BY_PERSON:
+        elif kind in _BY_PERSON:
             people[sheet.name] = rows.drop(columns=["code", "date"]).groupby("person").first()
         else:
-            visits[sheet.name] = _by_visit(study, sheet, rows)
+            files[kind][sheet.name] = _with_visits(study, sheet, rows)
+    visits = {name: rows for group in files.values() for name, rows in group.items()}
     if not any(len(rows) for rows in visits.values()):
         raise InputError(
             f"There is no visit to stage in {listing(sheet.path for sheet in sheets)}. Add DXSUM, "
             "ADNIMERGE or a table of measurements, with its VISCODE2 or VISCODE."
         )
     _refuse_strangers(visits | people)
-    rows = _join(study, visits)
+    rows = _join(
+        study, {listing(group): pd.concat(group.values()).copy() for group in files.values()}
+    )
     for table in people.values():
         rows = _fill(
             rows, table.reindex(rows.index.get_level_values("person")).set_axis(rows.index)
@@ -79,26 +85,31 @@ def _age_of(sheet: Sheet) -> float:
     return -float(".".join(version.groups())) if version else -float("ELECSYS" in name)
 
 
-def _by_visit(study: Study, sheet: Sheet, rows: pd.DataFrame) -> pd.DataFrame:
-    """One row per visit that has any value. At baseline, that is ``bl`` or else screening."""
+def _with_visits(study: Study, sheet: Sheet, rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows that have a visit and a value, indexed by person and visit."""
     code, account = rows["code"], study.account
     screening = code.isin(_SCREENING)
     visit = code.where(code.str.fullmatch(_LATER)).str.replace(r"^m(\d)$", r"m0\1", regex=True)
-    rows = rows.assign(visit=visit.mask(screening | code.isin(_BASELINE), "bl"), late=screening)
-    aside = code[rows["visit"].isna()].fillna("blank").value_counts()
-    account.count_by(
-        f"Rows of {sheet.name} set aside for their visit code",
-        {str(c): n for c, n in aside.items()},
+    rows = rows.assign(
+        visit=visit.mask(screening | code.isin(_BASELINE), "bl"), screening=screening
     )
+    aside = {
+        str(c): n for c, n in code[rows["visit"].isna()].fillna("blank").value_counts().items()
+    }
+    account.count_by(f"Rows of {sheet.name} set aside for their visit code", aside)
     rows = rows.dropna(subset="visit")
     values = [name for name in rows if name in study.chosen or name in ("label", "own_label")]
     rows["void"] = rows[values].isna().all(axis=1)
-    if "label" not in rows:  # only a diagnosis table vouches for a visit without a value
+    if "label" in rows:
+        disputed = rows.groupby([*_VISIT, "screening"])["label"].transform("nunique") > 1
+        account.count(
+            f"Diagnoses in {sheet.name} that contradict another, unlabelled", disputed.sum()
+        )
+        rows["label"] = rows["label"].mask(disputed)
+    else:  # only a table of diagnoses vouches for a visit without a value
         account.count(f"Rows of {sheet.name} without a value, dropped", rows["void"].sum())
         rows = rows[~rows["void"]]
-    best = rows.sort_values(["void", "late"], kind="stable").drop_duplicates(_VISIT)
-    account.count(f"Second rows for a visit in {sheet.name}, dropped", len(rows) - len(best))
-    return best.drop(columns=["code", "late", "void"]).set_index(_VISIT)
+    return rows.drop(columns="code").set_index(_VISIT)
 
 
 def _refuse_strangers(tables: dict[str, pd.DataFrame]) -> None:
@@ -115,19 +126,25 @@ def _refuse_strangers(tables: dict[str, pd.DataFrame]) -> None:
             )
 
 
+def _best_first(rows: pd.DataFrame) -> pd.DataFrame:
+    """Rows with a value first, then better scans, then baseline before screening."""
+    return rows.sort_values([name for name in _RANKS if name in rows], kind="stable")
+
+
 def _join(study: Study, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """All visits of all tables. A visit is dated by its diagnosis, where it has one."""
-    everything = pd.concat(sorted(tables.values(), key=lambda rows: "label" not in rows))
-    rows = everything[["date"]].groupby(_VISIT).first()
-    window = study.settings.window
-    for name, table in tables.items():
+    """All visits, each with one row of each kind of table. A diagnosis dates its visit."""
+    dating = sorted(tables.values(), key=lambda rows: "label" not in rows)
+    rows = pd.concat(_best_first(own)[["date"]] for own in dating).groupby(_VISIT).first()
+    window, account = study.settings.window, study.account
+    for names, table in tables.items():
         far = (table["date"] - rows["date"].reindex(table.index)).dt.days.abs() > window
-        study.account.count(
-            f"Rows of {name} over {window} days from their visit, dropped", far.sum()
-        )
+        account.count(f"Rows of {names} over {window} days from their visit, dropped", far.sum())
+        table = _best_first(table[~far])
+        spare = table.index.duplicated()
+        account.count(f"Second rows for a visit in {names}, dropped", spare.sum())
         # Sites are numbered differently from table to table, so the first table's are used.
-        spare = ["site"] if "site" in rows and rows["site"].notna().any() else []
-        rows = _fill(rows, table[~far].drop(columns=spare, errors="ignore").reindex(rows.index))
+        unused = [*_RANKS, *(["site"] if "site" in rows and rows["site"].notna().any() else [])]
+        rows = _fill(rows, table[~spare].drop(columns=unused, errors="ignore").reindex(rows.index))
     return rows
 
 

@@ -25,14 +25,14 @@ DIAGNOSES = {
     "DXCURREN": _CURRENT,
     "DX": _WORDS,
 }
-_KEYS = ["RID", "PTID", "VISCODE2", "VISCODE", "EXAMDATE", "VISDATE"]
+_KEYS = ["RID", "PTID", "VISCODE2", "VISCODE", "EXAMDATE", "VISDATE", "DRAWDTE"]
 _EXTRAS = {
     "merge": ["DX", "SITE", "EXAMDATE_bl", "Years_bl"],
     "diagnosis": [*DIAGNOSES, "SITEID"],
     "demographics": ["PTDOB", "PTDOBMM", "PTDOBYY"],
     "apoe": ["GENOTYPE", "APGEN1", "APGEN2"],
     "freesurfer": ["OVERALLQC", "STATUS", "IMAGETYPE"],
-    "csf": ["BATCH"],
+    "csf": ["BATCH", "COMMENT"],
 }
 _DERIVED = {"demographics": "AGE", "apoe": "APOE4"}
 _HIPPOCAMPI = ["ST29SV", "ST88SV"]
@@ -80,9 +80,11 @@ def kind_of(sheet: Sheet) -> str | None:
 
 
 def table_name(sheet: Sheet) -> str:
-    """The file's name without its dates, such as ``UCSFFSX7`` for ``UCSFFSX7_03Feb2026.csv``."""
-    stem = sheet.name.upper().partition(".")[0].removeprefix("ADNI_")
-    return re.sub(r"(_\d\d_\d\d_\d\d)?(_\d\d?[A-Z]{3}\d{4})?( ?\(\d+\))?$", "", stem)
+    """The table in a file's name, such as ``UCSFFSX7``. Only the name tells versions apart."""
+    stem = sheet.name.upper().partition(".")[0]
+    dates = r"[_ -](?:\d\d_\d\d_\d\d|\d\d?[A-Z]{3}\d{4}|\d{4}-?\d\d-?\d\d)| ?\(\d+\)"
+    name = re.search(r"UCSFFS[XL]\d*|UPENNBIOMK\w*", re.sub(dates, "", stem))
+    return name[0] if name else "unnamed"
 
 
 def read_table(study: Study, sheet: Sheet, kind: str) -> pd.DataFrame | None:
@@ -98,7 +100,7 @@ def read_table(study: Study, sheet: Sheet, kind: str) -> pd.DataFrame | None:
     rows = rows.assign(
         person=_people(text),
         code=_first(text, "VISCODE2", "VISCODE").str.lower(),
-        date=read_dates(_first(text, "EXAMDATE", "VISDATE")),
+        date=read_dates(_first(text, "EXAMDATE", "VISDATE", "DRAWDTE")),
     )
     if labelled:
         rows = _with_diagnosis(rows, text)
@@ -155,6 +157,17 @@ def _merge(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
 
 def _csf(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
     """Tables reuse ABETA, TAU and PTAU for assays on other scales, so each counts as its own."""
+    for name in rows.columns.intersection(["ABETA42", "TAU", "PTAU"]):
+        # Elecsys leaves a censored value blank, and comments "Tau<80".
+        limit = (
+            _first(file.text, "COMMENT")
+            .str.extract(rf"(?i)\b{name}\s*[<>]\s*(\d+)")[0]
+            .astype(float)
+        )
+        file.account.count(
+            f"Censored {name} values set to their limit", (rows[name].isna() & limit.notna()).sum()
+        )
+        rows[name] = rows[name].fillna(limit)
     median = _first(file.text, "BATCH").str.upper() == "MEDIAN"
     if median.any():
         repeats = ~median & rows["person"].str.cat(rows["code"], " ").isin(
@@ -176,8 +189,12 @@ def _with_assay(rows: pd.DataFrame, found: list[Entry], assay: str) -> pd.DataFr
 
 
 def _demographics(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
-    year = _first(file.text, "PTDOB", "PTDOBYY").str.extract(r"(\d{4})")[0].astype(float)
-    month = _first(file.text, "PTDOB").str.extract(r"^(?:\d{4}-)?(\d\d?)(?:[-/]|$)")[0]
+    born = _first(file.text, "PTDOB")
+    year, known = (text.str.extract(r"(\d{4})")[0] for text in (born, _first(file.text, "PTDOBYY")))
+    year = year.fillna(known).astype(float)
+    if (short := year.isna() & born.notna()).any():
+        raise CellError(born, short.to_numpy(), "without a four-digit year. Write it as MM/YYYY.")
+    month = born.str.extract(r"^(?:\d{4}-)?(\d\d?)(?:[-/]|$)")[0]
     month = pd.to_numeric(month.fillna(_first(file.text, "PTDOBMM")), errors="coerce").fillna(7)
     rows["born"] = assemble_dates(year, month, month * 0)
     if "PTRACCAT" in rows:
@@ -199,7 +216,7 @@ def _apoe(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
 
 
 def _freesurfer(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
-    """Drop failed scans and mask failed regions. Put the best of a visit's scans first."""
+    """Drop failed scans and mask failed regions. ``flaws`` ranks the scans of one visit."""
     overall = _first(file.text, "OVERALLQC").str.lower()
     failed_flags = {
         flag: file.text[flag].str.lower() == "fail"
@@ -219,7 +236,7 @@ def _freesurfer(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
     file.account.count("Scans not yet checked, kept", unchecked.sum())
     accelerated = _first(file.text, "IMAGETYPE").str.lower().str.startswith("accel")
     flaws = 4 * unchecked + 2 * (overall != "pass") + accelerated
-    return rows.loc[flaws[overall != "fail"].sort_values(kind="stable").index].copy()
+    return rows.copy().assign(flaws=flaws)[overall != "fail"]
 
 
 def _npiq(rows: pd.DataFrame, file: _File) -> pd.DataFrame:

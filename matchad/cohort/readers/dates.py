@@ -10,10 +10,13 @@ _FORMATS = [
     *(
         mark.join([*order, year])
         for order in (("%m", "%d"), ("%d", "%m"), ("%d", "%b"))
-        for mark in "/-."
+        for mark in "/-. "
         for year in ("%Y", "%y")
     ),
     "%d%b%Y",
+    "%d %B %Y",
+    "%b %d, %Y",
+    "%B %d, %Y",
 ]
 
 

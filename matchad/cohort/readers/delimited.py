@@ -22,8 +22,11 @@ _BLOCK_BYTES = 2**23
 
 def open_delimited(path: Path) -> Sheet:
     """Find the encoding, the delimiter and the header."""
-    with pa.input_stream(path) as stream:
-        sample = stream.read(_SAMPLE_BYTES)
+    try:
+        with pa.input_stream(path) as stream:
+            sample = stream.read(_SAMPLE_BYTES)
+    except OSError as error:  # Arrow's errors about a damaged archive do not name it
+        raise InputError(f"{path} cannot be read: {error}") from None
     if len(sample) == _SAMPLE_BYTES:  # end on a whole character
         sample = sample[: (sample.rfind(b"\n") + 2) // 2 * 2]
     decoded = charset_normalizer.from_bytes(
@@ -79,11 +82,9 @@ class _Body:
                     include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())
                 ),
             )
-        except (pa.ArrowInvalid, UnicodeError) as error:
-            if "Empty CSV" in str(error) or "skip initial" in str(error):
-                raise InputError(f"{self.path} has no rows under a header.") from None
+        except (pa.ArrowInvalid, OSError, UnicodeError) as error:
             raise InputError(
-                f"{self.path} cannot be read: {error}. Save it as UTF-8 CSV."
+                f"{self.path} cannot be read as {self.encoding} text: {error}"
             ) from None
         lines = np.setdiff1d(start + 1 + np.arange(len(table) + len(odd)), list(odd), True)
         cells: pd.DataFrame = table.to_pandas().set_axis(lines)

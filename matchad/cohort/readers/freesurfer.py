@@ -4,7 +4,6 @@ import re
 
 import pandas as pd
 
-from matchad.cohort.cells import keys
 from matchad.cohort.names import DICTIONARY
 from matchad.cohort.readers.sheet import Sheet
 from matchad.cohort.table import Account
@@ -26,7 +25,7 @@ def kind_of(sheet: Sheet) -> str | None:
 
 
 def read_freesurfer(sheet: Sheet, account: Account) -> pd.DataFrame:
-    """The measures under today's names, with ``SCAN_ID`` and, for repeat scans, ``subject``."""
+    """The measures under today's names, after a column ``SCAN_ID``."""
     kind, cells = str(kind_of(sheet)), sheet.read()
     ids = cells.pop(sheet.columns[0]).str.strip()
     if ids.str.fullmatch(_REGION).any():  # written with --transpose
@@ -38,18 +37,26 @@ def read_freesurfer(sheet: Sheet, account: Account) -> pd.DataFrame:
 
     # A region that is absent for a subject is written as 0. Only a tiny volume can truly be 0.
     zeros = {}
-    for name in cells:
-        if re.search(_NAMES["never_zero"], str(name)) or not kind.startswith("aseg"):
-            absent = keys(cells[name]) == "0"
-            zeros[str(name)], cells[name] = int(absent.sum()), cells[name].mask(absent, "")
+    for name in cells.columns:
+        if re.search(_NAMES["never_zero"], name) or not kind.startswith("aseg"):
+            absent = cells[name].str.fullmatch(r"\s*0+(?:[.,]0*)?\s*")
+            zeros[name], cells[name] = int(absent.sum()), cells[name].mask(absent, "")
     account.count_by(f"Zeros of {sheet.name} taken as missing", zeros)
 
     ids = ids.str.replace(r"^.*[/\\](?=.)|/$", "", regex=True)
-    people = ids.str.replace(r"^.*\.long\.", "", regex=True).str.replace(
+    return pd.concat([ids.rename(SCAN_ID), cells], axis="columns")
+
+
+def with_subjects(cells: pd.DataFrame) -> pd.DataFrame:
+    """Add ``subject`` and ``session`` where the scans' ids hold them."""
+    scans = cells[SCAN_ID]
+    people = scans.str.replace(r"^.*\.long\.", "", regex=True).str.replace(
         r"^(sub-[^_]+)_ses-.*", r"\1", regex=True
     )
-    roles = {SCAN_ID: ids} | ({} if people.equals(ids) else {"subject": people})
-    return pd.concat([pd.DataFrame(roles), cells], axis="columns")
+    sessions = scans.str.extract(r"_ses-([a-zA-Z0-9]+)")[0]
+    found = {} if people.equals(scans) else {"subject": people}
+    found |= {} if sessions.isna().all() else {"session": sessions.fillna("")}
+    return pd.concat([cells, pd.DataFrame(found, cells.index)], axis="columns")
 
 
 def _name(column: str, kind: str) -> str:

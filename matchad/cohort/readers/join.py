@@ -1,63 +1,55 @@
 """Stacking and joining plain tables by the id that they share."""
 
 import re
-from dataclasses import dataclass, field
-from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from matchad.cohort.cells import keys
 from matchad.cohort.names import DICTIONARY, fold, match, usual
-from matchad.cohort.readers.roles import id_columns
+from matchad.cohort.readers.pairing import Part, pair_rows
+from matchad.cohort.readers.roles import counts_rows, id_columns
 from matchad.cohort.table import Account
 from matchad.errors import InputError, listing
 
-_USUAL = DICTIONARY["columns"]
-
-
-@dataclass
-class Part:
-    """Text cells from one or more files."""
-
-    name: str
-    cells: pd.DataFrame
-    kind: str | None = None
-    """For a FreeSurfer table, what it measures."""
-    places: dict[str, pd.Series] = field(default_factory=dict)
-
 
 def combine(parts: list[Part], named: list[str], account: Account) -> Part:
-    """Stack the parts that have the same columns, then join the stacks onto the first."""
-    stacks: dict[object, list[Part]] = {}
+    """Stack the parts that are pieces of one table, then join the stacks onto the first."""
+    stacks: list[list[Part]] = []
     for part in parts:
-        stacks.setdefault(part.kind or frozenset(map(fold, part.cells)), []).append(part)
-    whole, *others = (_stack(stack, named, account) for stack in stacks.values())
+        stack = next((stack for stack in stacks if _alike(stack[0], part)), None)
+        if stack is None:
+            stacks.append([part])
+        else:
+            stack.append(part)
+    whole, *others = (_stack(stack, named, account) for stack in stacks)
     for other in others:
         whole = _join(whole, other, named, account)
     return whole
+
+
+def _alike(a: Part, b: Part) -> bool:
+    """Plain tables must have the same columns. FreeSurfer's change a little between releases."""
+    ours, theirs = (set(map(fold, part.cells.columns)) for part in (a, b))
+    if a.kind is None or a.kind != b.kind:
+        return ours == theirs and a.kind == b.kind
+    other_scans = not a.cells.iloc[:, 0].isin(b.cells.iloc[:, 0]).any()
+    return other_scans or 4 * len(ours & theirs) > 3 * max(len(ours), len(theirs))
 
 
 def _stack(parts: list[Part], named: list[str], account: Account) -> Part:
     first = parts[0]
     if len(parts) == 1:
         return first
-    frames = [
-        part.cells.rename(
-            columns={
-                theirs: ours
-                for ours, theirs in match(first.cells.columns, part.cells.columns).items()
-            }
-        )
-        for part in parts
-    ]
+    frames = [p.cells.rename(columns=match(p.cells.columns, first.cells.columns)) for p in parts]
     cells = pd.concat(frames).fillna("")
-    columns = [*id_columns(cells.columns, named), *usual(_USUAL["visit"], cells.columns)]
+    columns = [*match(named, cells.columns).values(), *id_columns(cells.columns)]
     if not columns:
         raise InputError(
             f"{listing(p.name for p in parts)} have the same columns and no id, so they may be "
             "copies. Give one, or add ids."
         )
+    columns = list(dict.fromkeys([*columns, *usual(DICTIONARY["columns"]["visit"], cells.columns)]))
     rows = pd.concat(frame.reindex(columns=columns).drop_duplicates() for frame in frames)
     if (again := rows.duplicated(keep=False)).any():
         twins = rows[again & (rows.iloc[:, 0] == rows[again].iloc[0, 0])]
@@ -72,86 +64,51 @@ def _stack(parts: list[Part], named: list[str], account: Account) -> Part:
 
 def _join(left: Part, right: Part, named: list[str], account: Account) -> Part:
     """Keep every row of both. A column that both have must agree wherever both have a value."""
-    ours, theirs = _best_key(left, right, named)
-    visits = match(usual(_USUAL["visit"], left.cells.columns), right.cells.columns)
-    a, b = (
-        _key(left.cells, ours, list(visits), "a"),
-        _key(right.cells, theirs, list(visits.values()), "b"),
-    )
-    if a["key"].duplicated().any() and b["key"].duplicated().any():
-        place = right.cells.index[int(b["key"].duplicated().argmax())]
-        raise InputError(
-            f"Ids repeat in both {left.name} and {right.name} (first on line {place}), so their "
-            "rows cannot be paired. Give both a column named visit."
-        )
-    pairs = a.merge(b, how="outer", on="key").sort_values(["a", "b"]).fillna(-1)
-    i, j = pairs["a"].to_numpy(int), pairs["b"].to_numpy(int)
-    account.notes.append(
-        f"Joined {right.name} on {theirs!r}: {((i >= 0) & (j >= 0)).sum():,} rows match, "
-        f"{(i < 0).sum():,} are only in it, and {(j < 0).sum():,} are not in it."
-    )
+    pairing = pair_rows(left, right, named)
+    i, j = pairing.left, pairing.right
     index = pd.Index(np.where(i >= 0, left.cells.index[i], right.cells.index[j]), name="line")
-    cells, more = (_take(part.cells, rows, index) for part, rows in [(left, i), (right, j)])
-    cells[ours] = cells[ours].mask(i < 0, more.pop(theirs))
+    cells, more = _take(left.cells, i, index), _take(right.cells, j, index)
+    for ours, theirs in pairing.columns.items():
+        cells[ours] = cells[ours].mask(i < 0, more.pop(theirs))
+    ids = cells[next(iter(pairing.columns))]
+    only, absent = (
+        f"{rows.sum():,}" + (f" (such as {ids[rows].iloc[0]})" if rows.any() else "")
+        for rows in (i < 0, j < 0)
+    )
+    account.notes.append(
+        f"Joined {right.name} on {listing(map(repr, pairing.columns.values()))}. Rows in both: "
+        f"{((i >= 0) & (j >= 0)).sum():,}; only in it: {only}; not in it: {absent}."
+    )
+
     source = pd.Series(np.where(j >= 0, right.cells.index[j], ""))
-    for own, other in match(cells.columns, more.columns).items():
-        column = more.pop(other)
-        # FreeSurfer's tables repeat whole-head measures, rounded differently.
-        clash = keys(cells[own]).notna() & keys(column).notna() & (keys(cells[own]) != keys(column))
-        if clash.any() and not (
-            right.kind and re.fullmatch(DICTIONARY["freesurfer"]["whole_head"], own)
-        ):
+    for ours, theirs in match(cells.columns, more.columns).items():
+        mine, other = keys(cells[ours]), keys(more[theirs])
+        clash = mine.notna() & other.notna() & (mine != other)
+        if not clash.any() or _may_differ(right, theirs):
+            cells[ours] = cells[ours].mask(mine.isna(), more.pop(theirs))
+        elif left.kind and right.kind:  # one region under two atlases
+            more = more.rename(columns={theirs: f"{theirs} ({right.kind})"})
+        else:
             row = int(clash.argmax())
             raise InputError(
-                f"Column {own!r} has {cells[own].iloc[row]!r} for {cells[ours].iloc[row]!r}, but "
-                f"{column.iloc[row]!r} on line {source[row]}. Rename or remove one of the two."
+                f"Column {ours!r} has {cells[ours].iloc[row]!r} for {ids.iloc[row]!r}, but "
+                f"{more[theirs].iloc[row]!r} on line {source[row]}. Rename or remove one of them."
             )
-        cells[own] = cells[own].mask(keys(cells[own]).isna(), column)
-    places = {name: places.iloc[i] for name, places in left.places.items()}
-    places |= dict.fromkeys(more.columns, source)
-    return Part(left.name, pd.concat([cells, more], axis="columns"), None, places)
+    sources = right.places | {
+        name: pd.Series(right.cells.index) for name in more.columns if name not in right.places
+    }
+    places = {name: own.iloc[i] for name, own in left.places.items()}
+    places |= {name: own.iloc[j] for name, own in sources.items() if name in more}
+    return Part(left.name, pd.concat([cells, more], axis="columns"), left.kind, places)
+
+
+def _may_differ(part: Part, name: str) -> bool:
+    """Dates and row counters are never features, and FreeSurfer's tables round head size apart."""
+    repeated = part.kind and re.fullmatch(DICTIONARY["freesurfer"]["whole_head"], name)
+    dated = re.search(DICTIONARY["patterns"]["date"], name)
+    return bool(repeated or dated or counts_rows(part.cells[name]))
 
 
 def _take(cells: pd.DataFrame, rows: np.ndarray, index: pd.Index) -> pd.DataFrame:
     """The rows at these positions, and an empty one for -1."""
     return cells.reset_index(drop=True).reindex(rows, fill_value="").set_axis(index)
-
-
-def _ids(column: pd.Series) -> pd.Series:
-    """Ids as they are compared: as text, so that 007 is not 7, and without BIDS's prefix."""
-    return column.str.strip().str.removeprefix("sub-").where(keys(column).notna())
-
-
-def _best_key(left: Part, right: Part, named: list[str]) -> tuple[str, str]:
-    """The pair of id columns that shares the most values."""
-    options = [
-        {
-            name: set(_ids(part.cells[name]).dropna())
-            for name in id_columns(part.cells.columns, named)
-        }
-        for part in (left, right)
-    ]
-    for part, found in zip((left, right), options, strict=True):
-        if not found:
-            raise InputError(
-                f"{part.name} has no id column to join on. Name it with --id, or name "
-                "only the tables to use."
-            )
-    ours, theirs = max(
-        product(*options), key=lambda pair: len(options[0][pair[0]] & options[1][pair[1]])
-    )
-    if not options[0][ours] & options[1][theirs]:
-        raise InputError(
-            f"No id of {right.name} ({theirs!r} has {listing(sorted(options[1][theirs]), 2)}) "
-            f"matches one of {left.name} ({ours!r} has {listing(sorted(options[0][ours]), 2)})."
-        )
-    return ours, theirs
-
-
-def _key(cells: pd.DataFrame, name: str, visits: list[str], side: str) -> pd.DataFrame:
-    """Each row's position and what it is joined by. A row without an id matches nothing."""
-    key = _ids(cells[name]).reset_index(drop=True)
-    for visit in visits:
-        key += "\n" + keys(cells[visit]).fillna("").to_numpy()
-    unmatched = f"\n{side}" + key.index.to_series().astype("str")
-    return pd.DataFrame({"key": key.fillna(unmatched), side: key.index})

@@ -12,7 +12,7 @@ from matchad.cohort.readers.dictionary import Decoder, Entry, Header, as_numbers
 from matchad.cohort.readers.sheet import Sheet
 from matchad.cohort.readers.study import Study, one_of_each, stage_names
 from matchad.cohort.table import Table
-from matchad.errors import InputError
+from matchad.errors import InputError, listing
 from matchad.settings import ReadSettings
 
 STAGES = {"1": "normal", "2": "impaired", "3": "mci", "4": "dementia"}
@@ -51,6 +51,7 @@ def read_nacc(sheets: Sequence[Sheet], settings: ReadSettings, needed: Collectio
 
     rows = visits if scans is None else _scans_with_visits(study, scans, visits)
     if samples is not None:
+        _count_strangers(study, samples, visits, "CSF samples")
         near = _nearest(rows["person"], rows["date"], samples, settings.window)
         measures = [name for name in samples if name not in ("person", "date")]
         rows = rows.drop(columns=measures, errors="ignore").join(near[measures])
@@ -79,7 +80,12 @@ def _scan_regions(sheet: Sheet) -> list[Entry]:
 
 
 def _read(
-    study: Study, sheet: Sheet, kind: str, tables: Sequence[str], extras: Sequence[str] = ()
+    study: Study,
+    sheet: Sheet,
+    kind: str,
+    tables: Sequence[str],
+    extras: Sequence[str] = (),
+    dated: bool = True,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A file's decoded features with ``person`` and ``date``, and its ``extras`` as text."""
     found = study.offered(sheet, *tables)
@@ -89,11 +95,15 @@ def _read(
         raise CellError(text["NACCID"], blank.to_numpy(), "so the row belongs to nobody.")
     whole, *parts = _DATES[kind]
     dates = read_dates(text[whole]) if whole in text else pd.Series(pd.NaT, text.index, "M8[s]")
-    if parts and set(parts) <= set(text):
-        numbers = as_numbers(text[parts])
+    if parts and parts[0] in text:
+        numbers = as_numbers(text.reindex(columns=parts))
         dates = dates.fillna(assemble_dates(*(numbers[part] for part in parts)))
         guessed = dates.notna() & numbers[parts[0]].notna() & ~numbers[parts[2]].between(1, 31)
         study.account.count("Dates without a day, taken as the 15th", guessed.sum())
+    if dated and not text.columns.intersection([whole, *parts[1:2]]).size:
+        raise InputError(
+            f"{sheet.path} has no dates to join on. It needs {listing(parts or [whole])}."
+        )
     methods = {name: keys(text[name]).replace("-4", None) for name in assays if name in text}
     return rows.assign(person=text["NACCID"], date=dates, **methods), text
 
@@ -109,11 +119,7 @@ def _read_visits(study: Study, sheet: Sheet, dated: bool) -> pd.DataFrame:
     )
     # A visit file that someone has already joined can hold any of the other files' columns.
     tables = ["person", "visit", "mri", "scan", "csf"]
-    visits, text = _read(study, sheet, "visit", tables, [label, site, "NACCVNUM"])
-    if dated and visits["date"].isna().all():
-        raise InputError(
-            f"{sheet.path} has no dates to join on: VISITDATE, or VISITYR, VISITMO and VISITDAY."
-        )
+    visits, text = _read(study, sheet, "visit", tables, [label, site, "NACCVNUM"], dated)
     if label in text and bare(label) == "naccudsd":
         visits["label"] = stage_names(text[label], STAGES, ["8", "-4"])
         study.account.count("Visits with NACCUDSD 8, unlabelled", (keys(text[label]) == "8").sum())
@@ -188,15 +194,22 @@ def _nearest(people: pd.Series, dates: pd.Series, others: pd.DataFrame, days: in
     return others.reindex(source).set_axis(people.index).assign(source=source)
 
 
+def _count_strangers(study: Study, rows: pd.DataFrame, visits: pd.DataFrame, what: str) -> None:
+    strangers = ~rows["person"].isin(visits["person"])
+    if len(rows) and strangers.all():
+        raise InputError(
+            f"No NACCID of the {what} (such as {rows['person'][0]}) is in the visit file "
+            f"(such as {visits['person'][0]})."
+        )
+    study.account.count(
+        f"People with {what} who are not in the visit file", rows["person"][strangers].nunique()
+    )
+
+
 def _scans_with_visits(study: Study, scans: pd.DataFrame, visits: pd.DataFrame) -> pd.DataFrame:
     """A row per scan. One without a near visit is unlabelled, and keeps only lasting traits."""
     account, window = study.account, study.settings.window
-    known = scans["person"].isin(visits["person"])
-    if not known.any():
-        raise InputError(
-            f"No NACCID of the scans (such as {scans['person'][0]}) is in the visit file "
-            f"(such as {visits['person'][0]})."
-        )
+    _count_strangers(study, scans, visits, "scans")
     near = _nearest(scans["person"], scans["date"], visits, window)
     gap, seen = (scans["date"] - near["date"]).dt.days.abs(), near["source"].notna()
     if seen.any():
@@ -206,7 +219,7 @@ def _scans_with_visits(study: Study, scans: pd.DataFrame, visits: pd.DataFrame) 
     account.count(f"Scans with no visit within {window} days, unlabelled", (~seen).sum())
     account.count(
         "People without a scan, dropped",
-        visits["person"].nunique() - scans["person"][known].nunique(),
+        visits["person"][~visits["person"].isin(scans["person"])].nunique(),
     )
 
     lasting = ["site", *(entry.name for entry in study.entries if entry.table == "person")]

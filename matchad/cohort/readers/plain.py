@@ -9,10 +9,12 @@ import pandas as pd
 from matchad.cohort.names import DICTIONARY, bare, require, usual
 from matchad.cohort.readers import freesurfer
 from matchad.cohort.readers.dictionary import leaks
-from matchad.cohort.readers.join import Part, combine
-from matchad.cohort.readers.roles import find_roles, id_columns, read_roles
+from matchad.cohort.readers.join import combine
+from matchad.cohort.readers.pairing import Part
+from matchad.cohort.readers.roles import counts_rows, find_roles, id_columns, read_roles
 from matchad.cohort.readers.sheet import UNNAMED, Sheet
 from matchad.cohort.table import Account, Table
+from matchad.errors import counted
 from matchad.settings import OTHER, ReadSettings
 
 _USUAL, _PATTERNS = DICTIONARY["columns"], DICTIONARY["patterns"]
@@ -23,9 +25,7 @@ def read_plain(sheets: Sequence[Sheet], settings: ReadSettings, screen: bool) ->
     """Join the sheets and find the roles. With ``screen``, leave out what must not be a feature."""
     account = Account()
     parts = [_part(sheet, account) for sheet in sheets]
-    labels = [settings.label] if settings.label else _USUAL["label"]
-    parts.sort(key=lambda part: (not usual(labels, part.cells.columns), part.kind is not None))
-    whole = combine(parts, [name for name in (settings.id, settings.subject) if name], account)
+    whole = _combine(parts, settings, account)
     cells = whole.cells
     drop, keep, categorical = (
         [require(name, cells.columns, f"--{option}") for name in getattr(settings, option)]
@@ -60,12 +60,31 @@ def read_plain(sheets: Sequence[Sheet], settings: ReadSettings, screen: bool) ->
     return table
 
 
+def _combine(parts: list[Part], settings: ReadSettings, account: Account) -> Part:
+    """Join FreeSurfer's tables scan by scan, then all onto the table that has the labels."""
+    labels = [settings.label] if settings.label else _USUAL["label"]
+    others = [part for part in parts if not part.kind]
+    others.sort(key=lambda part: not usual(labels, part.cells.columns))
+    named = [name for name in (settings.id, settings.subject) if name]
+    if len(others) == len(parts):
+        return combine(others, named, account)
+    scans = combine([part for part in parts if part.kind], [], account)
+    scans.cells = freesurfer.with_subjects(scans.cells)
+    whole = combine([*others, scans], named, account)
+    # Someone without a scan is known by their own id.
+    own = whole.cells[id_columns(whole.cells.columns)].replace("", None)
+    for name in own.columns.intersection([freesurfer.SCAN_ID, "subject"]):
+        whole.cells[name] = own[name].fillna(own.bfill(axis="columns").iloc[:, 0]).fillna("")
+    return whole
+
+
 def _part(sheet: Sheet, account: Account) -> Part:
     kind = freesurfer.kind_of(sheet)
     cells = freesurfer.read_freesurfer(sheet, account) if kind else sheet.read()
-    account.notes += [f"Read {sheet.name}: {len(cells):,} rows.", *sheet.notes]
+    account.notes += [f"Read {sheet.name}: {counted(len(cells), 'row')}.", *sheet.notes]
     corner = cells.columns[0]
-    if corner.startswith(UNNAMED) and not id_columns(cells.columns, []):  # pandas or R row names
+    row_names = corner.startswith(UNNAMED) and not counts_rows(cells[corner])  # from pandas or R
+    if row_names and not id_columns(cells.columns):
         cells = cells.rename(columns={corner: "id"})
     unnamed = [name for name in cells.columns if name.startswith(UNNAMED)]
     account.leave_out("for want of a header", unnamed)
@@ -86,7 +105,7 @@ def _screen(frame: pd.DataFrame, from_nacc: bool, account: Account) -> None:
         n for n in names if bare(n) in leaks() and (from_nacc or re.search(_PATTERNS["study"], n))
     ]
     diagnoses = [name for name in names if re.search(_PATTERNS["diagnosis"], name)]
-    ids = [*id_columns(frame.columns, []), *usual([*_USUAL["row"], *_USUAL["visit"]], names)]
+    ids = [*id_columns(frame.columns), *usual([*_USUAL["row"], *_USUAL["visit"], "site_id"], names)]
     counters = [name for name in names if _identifies(frame[name])]
     reasons = {
         "as another diagnosis": [*usual(_USUAL["label"], names), *diagnoses, *known],

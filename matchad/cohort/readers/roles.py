@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from matchad.cohort.cells import keys
-from matchad.cohort.names import DICTIONARY, match, require, usual
+from matchad.cohort.names import DICTIONARY, require, usual
 from matchad.cohort.table import Account
 from matchad.errors import InputError, listing
 from matchad.settings import ReadSettings
@@ -14,11 +14,18 @@ _USUAL, _PATTERNS = DICTIONARY["columns"], DICTIONARY["patterns"]
 _MOST_VISITS = 20  # an id with more rows each than this, on average, names something else
 
 
-def id_columns(columns: pd.Index, named: list[str]) -> list[str]:
+def id_columns(columns: pd.Index) -> list[str]:
     """The columns that could identify a row or a person, likeliest first."""
     by_pattern = [name for name in columns if re.search(_PATTERNS["id"], name)]
-    found = [*match(named, columns).values(), *usual([*_USUAL["subject"], *_USUAL["id"]], columns)]
-    return list(dict.fromkeys([*found, *by_pattern]))
+    found = dict.fromkeys([*usual([*_USUAL["subject"], *_USUAL["id"]], columns), *by_pattern])
+    others = usual([*_USUAL["site"], *_USUAL["visit"]], columns)
+    return [name for name in found if name not in others]
+
+
+def counts_rows(column: pd.Series) -> bool:
+    """Whether the cells are the numbers from 0 or from 1, each once and in any order."""
+    cells, counter = set(column.str.strip()), [str(i) for i in range(len(column) + 1)]
+    return cells in (set(counter[:-1]), set(counter[1:]))
 
 
 def _could_be_people(ids: pd.Series) -> bool:
@@ -40,8 +47,7 @@ def find_roles(cells: pd.DataFrame, settings: ReadSettings, taken: list[str]) ->
         raise InputError(f"Each of {listing(labels)} could be the label. Choose with --label.")
 
     # Dropping an id or subject column must not undo the grouping of visits.
-    not_people = usual([*_USUAL["site"], *_USUAL["visit"]], free)
-    ids = [name for name in id_columns(pd.Index(free), []) if name not in not_people]
+    ids = id_columns(pd.Index(free))
     people, plain = usual(_USUAL["subject"], free), usual(_USUAL["id"], free)
     unique = [name for name in [*plain, *ids] if cells[name].is_unique]
     repeated = [name for name in ids if _could_be_people(cells[name])]

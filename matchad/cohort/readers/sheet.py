@@ -37,6 +37,10 @@ Row = tuple[int, list[str]]
 """A line number and that line's cells."""
 
 
+class EmptyTable(InputError):
+    """A file has a header at most."""
+
+
 @dataclass(frozen=True)
 class Sheet:
     """An opened table. Only its first lines have been parsed, so that it can be recognised."""
@@ -92,12 +96,14 @@ def find_header(path: Path, head: list[Row]) -> tuple[Row, list[str]]:
     """The first row that is over half as full as the fullest, and a note on any titles above it."""
     head = [row for row in head if filled(row[1])]
     if not head:
-        raise InputError(f"{path} has no rows under a header.")
+        raise EmptyTable(f"{path} has no rows under a header.")
     widths = [filled(cells) for _, cells in head]
     start = next(i for i, width in enumerate(widths) if 2 * width > max(widths))
     line, names = head[start][0], [name.strip() for name in head[start][1]]
     while not names[-1]:
         names.pop()
+    if start == len(head) - 1:
+        raise EmptyTable(f"{path} has no rows under a header.")
     titles = listing(line for line, _ in head[:start])
     return (line, names), [f"Skipped line {titles} of {path.name}: a title."] if start else []
 

@@ -1,7 +1,9 @@
 """What the NACC and ADNI readers share: the choice of columns, and the table that results."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pandas as pd
 
@@ -10,7 +12,7 @@ from matchad.cohort.names import bare, require
 from matchad.cohort.readers.dictionary import Decoder, Entry, Header, items, leaks
 from matchad.cohort.readers.sheet import Sheet
 from matchad.cohort.table import Account, Table
-from matchad.errors import InputError, listing
+from matchad.errors import InputError, counted, listing
 from matchad.settings import DEFAULT_BLOCKS, OTHER, ReadSettings
 
 _CAUTIONS = {
@@ -34,6 +36,13 @@ class Study:
     def blocks(self) -> tuple[str, ...]:
         return self.settings.features or DEFAULT_BLOCKS
 
+    @cached_property
+    def known(self) -> set[str]:
+        """The bare names of the dictionary's columns, old and new."""
+        return {
+            bare(name) for entry in self.entries for name in (entry.name, *items(entry.aliases))
+        }
+
     def check_options(self, sheets: Sequence[Sheet]) -> None:
         """Refuse options that name no column, and any attempt to keep a leak."""
         columns = [*(e.name for e in self.entries), *(c for sheet in sheets for c in sheet.columns)]
@@ -56,8 +65,7 @@ class Study:
 
     def offered(self, sheet: Sheet, *tables: str) -> dict[Entry, list[str]]:
         """The wanted entries of these kinds of table that ``sheet`` has, with their columns."""
-        known = {bare(name) for e in self.entries for name in (e.name, *items(e.aliases))}
-        kept = {bare(name) for name in self.settings.keep} - known
+        kept = {bare(name) for name in self.settings.keep} - self.known
         entries = [e for e in self.entries if set(tables) & set(items(e.table))]
         entries += [Entry(name, "", OTHER, "text") for name in sheet.columns if bare(name) in kept]
         found = Header(sheet.columns).locate(entries)
@@ -70,15 +78,19 @@ class Study:
         extra = Header(sheet.columns).find(*extras)
         used = {*extra.values(), *(column for columns in found.values() for column in columns)}
         cells = sheet.read(list(used))
-        self.account.notes += [f"Read {sheet.name}: {len(cells):,} rows.", *sheet.notes]
+        self.account.notes += [f"Read {sheet.name}: {counted(len(cells), 'row')}.", *sheet.notes]
         unused = [column for column in sheet.columns if column not in used]
-        leaking = {column for column in unused if bare(column) in leaks()}
-        self.account.leave_out(
-            "as restating the diagnosis or the future", [c for c in unused if c in leaking]
-        )
-        self.account.leave_out(
-            "as outside the chosen blocks, or by --drop", [c for c in unused if c not in leaking]
-        )
+        reasons = defaultdict(list)
+        for column in unused:
+            if bare(column) in leaks() or column.lower().endswith(("_bl", ".bl")):
+                why = "as restating the diagnosis, the future or the baseline"
+            elif bare(column) in self.known:
+                why = "as outside the chosen blocks, or by --drop"
+            else:
+                why = "as not in the dictionary (--keep adds)"
+            reasons[why].append(column)
+        for why, columns in reasons.items():
+            self.account.leave_out(why, columns)
         self.chosen |= {entry.name: entry for entry in found}
         text = {name: cells[column].str.strip() for name, column in extra.items()}
         return self.decoder(cells, found), pd.DataFrame(text, index=cells.index)

@@ -1,0 +1,102 @@
+"""Deciding which row of one plain table goes with which row of another."""
+
+from dataclasses import dataclass, field
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from matchad.cohort.cells import keys
+from matchad.cohort.names import DICTIONARY, match, usual
+from matchad.cohort.readers.roles import counts_rows, id_columns
+from matchad.errors import InputError, listing
+
+
+@dataclass
+class Part:
+    """Text cells from one or more files."""
+
+    name: str
+    cells: pd.DataFrame
+    kind: str | None = None
+    """For a FreeSurfer table, what it measures."""
+    places: dict[str, pd.Series] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Positions of the rows that go together, left rows first; -1 where a row has no partner."""
+
+    left: np.ndarray
+    right: np.ndarray
+    columns: dict[str, str]
+    """The left's columns that were compared, the id first, each with the right's."""
+
+
+def pair_rows(left: Part, right: Part, named: list[str]) -> Pairing:
+    """Pair by the best id, and by visit where the tables have visits."""
+    ours, theirs = _best_ids(left, right, named)
+    visits = [usual(DICTIONARY["columns"]["visit"], part.cells.columns) for part in (left, right)]
+    columns = {ours: theirs} | match(*visits)
+    repeats = not (left.cells[ours].is_unique and right.cells[theirs].is_unique)
+    if len(columns) == 1 and all(visits) and repeats:
+        columns[visits[0][0]] = visits[1][0]
+    a, b = _key(left.cells[list(columns)], "a"), _key(right.cells[list(columns.values())], "b")
+    if a["key"].duplicated().any() and b["key"].duplicated().any():
+        place = right.cells.index[int(b["key"].duplicated().argmax())]
+        raise InputError(
+            f"Ids repeat in both {left.name} and {right.name} (first on line {place}), so their "
+            "rows cannot be paired. Give both a column named visit."
+        )
+    if not a["key"].isin(b["key"]).any():
+        raise _no_match("visit", left, right, *list(columns.items())[-1])
+    pairs = a.merge(b, how="outer", on="key").sort_values(["a", "b"]).fillna(-1)
+    return Pairing(pairs["a"].to_numpy(int), pairs["b"].to_numpy(int), columns)
+
+
+def _ids(column: pd.Series) -> pd.Series:
+    """Ids as they are compared: as text, so that 007 is not 7, and without BIDS's prefix."""
+    return column.str.strip().str.removeprefix("sub-").where(keys(column).notna())
+
+
+def _candidates(part: Part, named: list[str]) -> dict[str, set[str]]:
+    """The ids in each column that could pair the rows. A column that the user named is the one."""
+    names = list(match(named, part.cells.columns).values()) or id_columns(part.cells.columns)
+    if not names:
+        raise InputError(
+            f"{part.name} has no id column to join on. Name it with --id, or name only the tables "
+            "to use."
+        )
+    return {name: set(_ids(part.cells[name]).dropna()) for name in names}
+
+
+def _best_ids(left: Part, right: Part, named: list[str]) -> tuple[str, str]:
+    """The two columns that share the most ids. Row counters match by chance, so they come last."""
+    ours, theirs = _candidates(left, named), _candidates(right, named)
+
+    def merit(pair: tuple[str, str]) -> tuple[bool, bool, int]:
+        shared = len(ours[pair[0]] & theirs[pair[1]])
+        counters = counts_rows(left.cells[pair[0]]) and counts_rows(right.cells[pair[1]])
+        return shared > 0, not counters, shared
+
+    best = max(product(ours, theirs), key=merit)
+    if not merit(best)[0]:
+        raise _no_match("id", left, right, *best)
+    return best
+
+
+def _no_match(what: str, left: Part, right: Part, ours: str, theirs: str) -> InputError:
+    a, b = (listing(sorted(set(column)), 2) for column in (left.cells[ours], right.cells[theirs]))
+    return InputError(
+        f"No {what} of {right.name} ({theirs!r} has {b}) matches one of {left.name} "
+        f"({ours!r} has {a})."
+    )
+
+
+def _key(cells: pd.DataFrame, side: str) -> pd.DataFrame:
+    """Each row's position, and its id and visits as one text. Without an id it matches nothing."""
+    key = _ids(cells.iloc[:, 0]).reset_index(drop=True)
+    for _, visit in cells.iloc[:, 1:].items():
+        key += "\n" + keys(visit.str.removeprefix("ses-")).fillna("").to_numpy()
+    unmatched = f"\n{side}" + key.index.to_series().astype("str")
+    return pd.DataFrame({"key": key.fillna(unmatched), side: key.index})
