@@ -37,8 +37,8 @@ def test_the_printed_propagation_term_is_the_residual_of_a_fixed_point(xy):
     assert module.term_weights["smoothness"] == 0
 
 
-def test_a_step_makes_no_tensor_on_the_default_device_and_never_reads_one_back(xy):
-    """The meta device stands in for a GPU: it has no values, and mixes with no other device."""
+def test_a_step_makes_no_tensor_on_the_default_device(xy):
+    """With meta as the default, such a tensor clashes with the data as it would on a GPU."""
     module, batch = untrained(xy)
     with torch.device("meta"):
         terms = module.joint_terms(batch)
