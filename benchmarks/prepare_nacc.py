@@ -2,7 +2,7 @@
 
     python benchmarks/prepare_nacc.py [ROWS] [COLUMNS]
 
-At the default size the file takes 1.6 GB of disk, and pandas needs over 10 GB of memory.
+At the default size the file takes about 1.6 GB of disk, and pandas needs 11 GB of memory.
 """
 
 import os

@@ -50,10 +50,10 @@ def test_a_visit_file_alone_gives_first_visits_in_either_layout(prepare, visits)
     result = prepare({"anything.csv": visits})
     assert Path("prepared.csv").read_text().splitlines() == [
         "id,label,subject,site,NACCAGE,SEX,EDUC,HISPANIC",
-        "NACC000001,normal,NACC000001,289,70.0,1.0,16.0,0.0",
-        "NACC000002,dementia,NACC000002,354,88.0,2.0,,",
-        "NACC000003,,NACC000003,354,65.0,2.0,9.0,1.0",
-        "NACC000004,impaired,NACC000004,289,80.0,1.0,12.0,0.0",
+        "NACC000001,normal,NACC000001,289,70,1,16,0",
+        "NACC000002,dementia,NACC000002,354,88,2,,",
+        "NACC000003,,NACC000003,354,65,2,9,1",
+        "NACC000004,impaired,NACC000004,289,80,1,12,0",
     ]
     assert "NACCUDSD 8, unlabelled: 1" in result.out and "Missing codes masked: 2" in result.out
 

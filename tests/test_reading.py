@@ -34,6 +34,7 @@ SAVED = {
     "footer": CLEAN + "\nExported on 1 May\n",
     "totals": CLEAN + "Total,,1233.75,50\n",
     "rule": CLEAN.replace("mmse\n", "mmse\n,,-,-\n"),
+    "plus signs": CLEAN.replace("29", "+29").replace("1.5", "+15e-1"),
     "wide digits": CLEAN.replace("29", "\uff12\uff19"),
     "serial dates": CLEAN.replace("\n", ",4500\n")
     .replace("mmse,4500", "mmse,VisitDate")

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from matchad.cohort.names import fold
 from matchad.errors import InputError
@@ -14,7 +15,7 @@ from matchad.errors import InputError
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", ".", "?", "-", "--"])
 _SYNONYMS = {"m": "male", "f": "female"}
 _WORDS = {"true": "1", "false": "0", "none": ""}
-_NUMBER = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[iI]nf(?:inity)?)"
+_NUMBER = r"^[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[iI]nf(?:inity)?)$"
 _LARGEST = 1e100  # squares and their sums stay finite in double precision
 _SPACING = r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))"
 _PUNCTUATED = r"[+-]?(?:[\d.]*,\d[\d,.e+-]*|\d{1,3}(?:\.\d{3}){2,})"
@@ -85,8 +86,8 @@ def read_numbers(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     unread: dict[int, pd.Series] = {}
     for i, (_, column) in enumerate(frame.items()):
         values[:, i] = _floats(column)
-        failed = column[np.isnan(values[:, i])]
-        if not pd.api.types.is_numeric_dtype(column) and keys(failed).notna().any():
+        failed = np.isnan(values[:, i])
+        if failed.any() and any(map(key, column[failed].unique())):
             unread[i] = _tidy(column)
     if any(cells.str.fullmatch(_PUNCTUATED).any() for cells in unread.values()):
         # Commas or grouping are in use, so even 1.234, which parsed, needs a second look.
@@ -124,9 +125,13 @@ def _floats(column: pd.Series) -> np.ndarray:
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(float, na_value=np.nan)
     # Arrow, unlike pandas.to_numeric, gives back the very float that was written.
-    text = column.astype("str").str.strip()
-    numbers = pa.array(text.where(text.str.fullmatch(_NUMBER)).str.removeprefix("+"))
-    return np.asarray(numbers.cast(pa.float64()).to_numpy(zero_copy_only=False))
+    text = pa.array(column.astype("str"))
+    try:
+        numbers = pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())
+    except pa.ArrowInvalid:  # some cell is no plain number, and finding which takes far longer
+        text = pc.utf8_trim_whitespace(text)
+        numbers = pc.if_else(pc.match_substring_regex(text, _NUMBER), text, None).cast(pa.float64())
+    return np.asarray(numbers.to_numpy(zero_copy_only=False))
 
 
 def _tidy(column: pd.Series) -> pd.Series:

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from matchad.files import replacing
@@ -16,10 +17,22 @@ def write_csv(table: pd.DataFrame, path: Path, digits: int | None = None) -> Non
 
     Without a number of significant ``digits``, every float reads back as it is.
     """
-    safe = table.copy()
-    for name in table.select_dtypes(["object", "str"]).columns:
-        safe[name] = table[name].astype("str").str.replace(_FORMULA, "'", regex=True)
+    cells = {_as_text(name): _cells(table[name], digits) for name in table.columns}
     with replacing(path) as file:
-        safe.rename(columns=lambda name: re.sub(_FORMULA, "'", name)).to_csv(
-            file, index=False, float_format=f"%.{digits}g" if digits else None
-        )
+        pd.DataFrame(cells).to_csv(file, index=False)
+
+
+def _as_text(text: str) -> str:
+    return re.sub(_FORMULA, "'", text)
+
+
+def _cells(column: pd.Series, digits: int | None) -> np.ndarray:
+    """Each distinct value is formatted once, since codes and scores have few."""
+    codes, values = pd.factorize(column)
+    if not pd.api.types.is_float_dtype(column):
+        texts = [_as_text(str(value)) for value in values]
+    elif digits:
+        texts = [f"{value:.{digits}g}" for value in values]
+    else:
+        texts = [repr(value).removesuffix(".0") for value in values.tolist()]
+    return np.array([*texts, ""], dtype=object)[codes]

@@ -99,7 +99,9 @@ class Decoder:
         decoded: dict[str, pd.Series] = {}
         for name, entry in sources.items():
             column = self._check(numbers[name], entry) if name in numeric else text[name]
-            decoded[entry.name] = decoded.get(entry.name, column).fillna(column)
+            decoded[entry.name] = (
+                decoded[entry.name].fillna(column) if entry.name in decoded else column
+            )
         return pd.DataFrame(decoded, index=cells.index)
 
     def report(self, account: Account) -> None:
@@ -139,7 +141,7 @@ class Decoder:
             )
         _add(self.coded, entry, coded)
         _add(self.impossible, entry, outside)
-        return numbers.mask(coded | outside)
+        return pd.Series(np.where(coded | outside, np.nan, numbers), numbers.index)
 
 
 def as_numbers(cells: pd.DataFrame) -> pd.DataFrame:
