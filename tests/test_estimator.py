@@ -89,6 +89,14 @@ def test_columns_match_by_name_and_an_array_by_position(xy):
         model.predict(x.to_numpy()[:, 1:])
 
 
+def test_rows_go_together_by_position_whatever_their_index(xy):
+    x, y = xy
+    expected = MatchAD(settings=FEW_STEPS).fit(x, y)
+    model = MatchAD(settings=FEW_STEPS).fit(x.set_axis([7, 3] * 100), y.set_axis(y.index[::-1]))
+    np.testing.assert_array_equal(model.label_distributions_, expected.label_distributions_)
+    np.testing.assert_array_equal(model.predict(x.set_axis([0] * 200)), expected.predict(x))
+
+
 def test_fit_is_silent_and_leaves_no_trace(tmp_path, monkeypatch):
     code = "from matchad import MatchAD; MatchAD().fit([[0], [1], [2], [3]], [0, -1, -1, 1])"
     (tmp_path / "temp").mkdir()

@@ -44,7 +44,7 @@ def test_freesurfer_tables_join_bids_participants(prepare, delimiter):
         "eTIV": [1400000, 1500000.123, None, None],
         "lh_entorhinal_thickness": [None, 3.41, None, None],
     }
-    assert "both: 2; only in it: 1 (such as 03); not in it: 1 (such as sub-04)" in result.out
+    assert "both: 2; only in it: 1; not in it: 1" in result.out
 
 
 def test_releases_share_their_names_and_a_head_size_of_zero_is_not_used(prepare):
@@ -128,6 +128,7 @@ LABELS = "id,label,age\n007,CN,70\n008,AD,80"
             "id,mmse\n7,29\n8,20",
             "No id of b.csv ('id' has 7, 8) matches one of a.csv ('id' has 007, 008)",
         ),
+        ("id,mmse\n007,29\n8,20", "a.csv has the id '008' and b.csv has '8'"),
         ("name,mmse\n007,29", "b.csv has no id column"),
         (
             LABELS.replace("CN", "MCI"),

@@ -95,9 +95,10 @@ def test_no_shared_file_holds_a_subjects_id_or_row(cli, method):
     table = simulate_table(211, seed=0, labelled=0.5).drop(columns=["sex", "apoe"])
     table["remark"] = "private-" + table["id"]
     table["clinic"] = ["north", "south"] * 105 + ["private-clinic"]
-    table.to_csv("cohort.csv", index=False)
+    table.drop(columns="age").to_csv("cohort.csv", index=False)
+    table[["id", "age"]][1:].to_csv("ages.csv", index=False)
     options = ["--method", method, "--model.pretrain_epochs", 2]
-    assert cli("train", "cohort.csv", "--out", "run", *options).code == 0
+    assert cli("train", "cohort.csv", "ages.csv", "--out", "run", *options).code == 0
 
     for path in set(Path("run").iterdir()) - {Path("run/predictions.csv")}:
         assert b"sim0-" not in path.read_bytes() and b"private-" not in path.read_bytes(), path

@@ -71,13 +71,10 @@ def _join(left: Part, right: Part, named: list[str], account: Account) -> Part:
     for ours, theirs in pairing.columns.items():
         cells[ours] = cells[ours].mask(i < 0, more.pop(theirs))
     ids = cells[next(iter(pairing.columns))]
-    only, absent = (
-        f"{rows.sum():,}" + (f" (such as {ids[rows].iloc[0]})" if rows.any() else "")
-        for rows in (i < 0, j < 0)
-    )
     account.notes.append(
         f"Joined {right.name} on {listing(map(repr, pairing.columns.values()))}. Rows in both: "
-        f"{((i >= 0) & (j >= 0)).sum():,}; only in it: {only}; not in it: {absent}."
+        f"{((i >= 0) & (j >= 0)).sum():,}; only in it: {(i < 0).sum():,}; "
+        f"not in it: {(j < 0).sum():,}."
     )
 
     source = pd.Series(np.where(j >= 0, right.cells.index[j], ""))

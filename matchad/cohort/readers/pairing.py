@@ -82,6 +82,14 @@ def _best_ids(left: Part, right: Part, named: list[str]) -> tuple[str, str]:
     best = max(product(ours, theirs), key=merit)
     if not merit(best)[0]:
         raise _no_match("id", left, right, *best)
+    mine, other = ours[best[0]], theirs[best[1]]
+    unpadded = {name.lstrip("0"): name for name in mine - other}
+    for name in sorted(other - mine):
+        if name.lstrip("0") in unpadded:
+            raise InputError(
+                f"{left.name} has the id {unpadded[name.lstrip('0')]!r} and {right.name} has "
+                f"{name!r}. A spreadsheet may have dropped the zeros: write ids alike in both."
+            )
     return best
 
 
