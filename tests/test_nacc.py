@@ -123,7 +123,8 @@ def test_scan_files_are_read_with_or_without_underscores_and_never_pooled(prepar
 
 
 def test_staging_is_opt_in_and_a_leak_cannot_be_kept(prepare):
-    result = prepare({"a.csv": OLD}, "--features", "staging")
+    result = prepare({"a.csv": OLD}, "--features", "staging,csf")
+    assert "no column of csf" in result.out
     assert values(result.table["CDRSUM"]) == [0, 9, 0.5, 0.5] and "nearly restate" in result.out
     assert "cannot restore NORMCOG" in prepare({"a.csv": OLD}, "--keep", "NORMCOG").err
 

@@ -64,6 +64,8 @@ def read_table(
         if any("NACCID" in sheet.columns or adni_tables.is_adni(sheet) for sheet in sheets):
             skipped.append("Read as your own table, so the study's missing codes are not masked.")
     table.account.notes[:0] = skipped
+    if training and (absent := set(settings.features) - set(table.blocks.values())):
+        table.account.notes.append(f"The files have no column of {listing(sorted(absent))}.")
     _require(table, settings.require)
     if training and "label" not in table.keys:
         table.no_label = _no_label(used or sheets, bool(from_nacc))

@@ -92,11 +92,8 @@ class MatchADModule(LightningModule):
     def pretraining_terms(self, batch: Batch) -> dict[str, Tensor]:
         """Algorithm 2."""
         assert self.pretrained is not None
-        return {
-            "autoencoder": self._autoencode(self.pretrained, self.data.prepared.x[batch.rows], 1.0)[
-                1
-            ]
-        }
+        _, error = self._autoencode(self.pretrained, self.data.prepared.x[batch.rows], 1.0)
+        return {"autoencoder": error}
 
     def joint_terms(self, batch: Batch) -> dict[str, Tensor]:
         """Eq. 13: embed, propagate over the batch's graph, then transport between its stages."""
