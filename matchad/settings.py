@@ -82,7 +82,7 @@ class ModelSettings(Settings):
     alpha: float = Field(0.3, ge=0, le=0.99)
     """weight of the neighbours against a subject's own seed"""
     decision: Literal["kappa", "likeliest"] = "kappa"
-    """choose the stage that maximises expected kappa, or the likeliest"""
+    """choose the stage that maximises expected kappa (this needs the prior), or the likeliest"""
     pretrain_epochs: int = Field(0, ge=0)
     """epochs of the autoencoder alone"""
     pretrain_batch_size: int = Field(64, ge=4)

@@ -75,6 +75,11 @@ def test_training_through_the_graph_alone_teaches_the_encoder():
     assert trained.mean() > without.mean() + 0.1
 
 
+def test_without_the_prior_the_graph_still_stages(xy):
+    model = MatchAD(settings={"prior": False, "steps": 10}).fit(*xy)
+    assert model.metrics_["out_of_fold"]["kappa"] > 0.25
+
+
 class Weights(Callback):
     def __init__(self):
         self.epochs = []

@@ -48,6 +48,8 @@ def stage_cohort(
 ) -> Staging:
     """Algorithm 3 for each member, from the embeddings ``z`` [members, n, e]."""
     final = side_by_side(z) if settings.ensemble else z[-1]
+    # Without the prior, probabilities stay so near uniform that they all favour the rarest stage.
+    for_kappa = settings.decision == "kappa" and settings.prior
     probabilities, handicaps, reached = [], [], []
     for member, embedding in enumerate([*z[:-1], final]):
         graph, visible = knn(embedding[None]), views.visible[member]
@@ -55,7 +57,7 @@ def stage_cohort(
         seeds = views.seeds[None, member].double()
         p = normalised(propagation(graph, seeds, propagation.steps_for(1e-9))[0])
         probabilities.append(p)
-        handicaps.append(fit_handicap(p, views.counts[member], settings.decision == "kappa"))
+        handicaps.append(fit_handicap(p, views.counts[member], for_kappa))
         reached.append(_reached(graph, visible))
     return Staging(final, torch.stack(probabilities), torch.stack(handicaps), torch.stack(reached))
 
