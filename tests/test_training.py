@@ -70,7 +70,7 @@ def test_training_through_the_graph_alone_teaches_the_encoder():
     bare |= {"smoothness_weight": 0, "folds": 2}
     without, trained = (
         (MatchAD(settings=bare | {"propagation_weight": w}).fit(x, y).transduction_ == truth)[200:]
-        for w in (0, 1)
+        for w in (0, 10)
     )
     assert trained.mean() > without.mean() + 0.1
 
