@@ -11,6 +11,9 @@ import pyarrow.compute as pc
 from matchad.cohort.names import fold
 from matchad.errors import InputError
 
+ENOUGH_TO_JUDGE = 20
+"""Fewest cells from which a column is judged to be ids, or to be in other codes."""
+
 # "None" is absent on purpose: it is a plausible stage or category.
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", ".", "?", "-", "--"])
 _SYNONYMS = {"m": "male", "f": "female"}
@@ -109,6 +112,14 @@ def read_numbers(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         pd.DataFrame(values, frame.index, frame.columns, copy=False),
         pd.DataFrame(text, frame.index, frame.columns, copy=False),
     )
+
+
+def as_numbers(cells: pd.DataFrame, complaint: str = "where a number belongs.") -> pd.DataFrame:
+    """Columns that must be numeric. A cell with other text is an error."""
+    numbers, text = read_numbers(cells)
+    for name in text.columns[text.any()][:1]:
+        raise CellError(cells[name], text[name].to_numpy(), complaint)
+    return numbers
 
 
 def refuse_unsure_points(frame: pd.DataFrame) -> None:

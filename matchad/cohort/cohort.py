@@ -42,8 +42,6 @@ class Cohort:
 
 def build_cohort(table: Table) -> Cohort:
     """Check a table's labels, and choose and type its features."""
-    if "label" not in table.keys:
-        raise InputError(table.no_label)
     account, people = table.account, table.people
     stages, labels = read_stages(table.labels, table.order or table.settings.stages)
     note_blanks(table, labels)

@@ -5,13 +5,12 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.cells import CellError, keys, read_numbers
+from matchad.cohort.cells import ENOUGH_TO_JUDGE, CellError, keys, read_numbers
 from matchad.cohort.table import Account
 from matchad.errors import counted
 
 _DATE = r"\d{1,4}[-/.](?:\d{1,2}|[a-z]{3})[-/.]\d{1,4}(?:[ t]\d.*)?"
 _QUANTITY = r"[<>≤≥~$€£]?\s*[+-]?\d+(?:[.,]\d+)?\s*[%a-zµμ/]*\d?"
-_ENOUGH_TO_JUDGE = 20
 
 
 def type_columns(
@@ -29,7 +28,7 @@ def type_columns(
                 times.append(name)
                 continue
             _refuse_stray_text(table[name], spelled, values[name], text[name].to_numpy())
-        if spelled.count() >= _ENOUGH_TO_JUDGE and spelled.dropna().is_unique:
+        if spelled.count() >= ENOUGH_TO_JUDGE and spelled.dropna().is_unique:
             ids.append(name)
         else:
             words[name] = table[name].astype("str").str.strip().where(spelled.notna())

@@ -35,7 +35,7 @@ def input_files(paths: Sequence[Path]) -> list[Path]:
 def read_table(
     paths: Sequence[Path], settings: ReadSettings, needed: Collection[str] | None = None
 ) -> Table:
-    """Join the files. For prediction, ``needed`` has the model's columns."""
+    """Join the files. Labels must exist, unless ``needed`` has a trained model's columns."""
     sheets, skipped = _open(paths)
     training = needed is None
     delivered = [sheet for sheet in sheets if not _is_own(sheet)]
@@ -51,10 +51,8 @@ def read_table(
         table = (
             nacc.read_nacc(used, settings, needed or ()) if from_nacc else read_adni(used, settings)
         )
-        others = [sheet.name for sheet in sheets if sheet not in used]
-        skipped += [
-            f"Skipped, as no table of the study that matchad reads: {listing(others)}."
-        ] * bool(others)
+        if others := listing(sheet.name for sheet in sheets if sheet not in used):
+            skipped.append(f"Skipped, as no table of the study that matchad reads: {others}.")
         if needed:
             _add_unmeasured(table, needed)
     elif len(sheets) == 1 and _prepared(sheets[0]):
@@ -68,7 +66,7 @@ def read_table(
         table.account.notes.append(f"The files have no column of {listing(sorted(absent))}.")
     _require(table, settings.require)
     if training and "label" not in table.keys:
-        table.no_label = _no_label(used or sheets, bool(from_nacc))
+        raise InputError(_no_label(used or sheets, bool(from_nacc)))
     return table
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from matchad.cohort.assays import Assays
-from matchad.cohort.cells import CellError, keys, read_numbers
+from matchad.cohort.cells import CellError, as_numbers, keys
 from matchad.cohort.names import match
 from matchad.cohort.table import Account
 from matchad.errors import InputError, counted, listing, suggestion
@@ -68,10 +68,8 @@ class Schema:
                 f"{listing(absent)}.{hint} For what was not measured, add an empty column."
             )
         table = table[list(found.values())].set_axis(self.needed, axis="columns")
-        values, text = read_numbers(table[[n for n in self.columns if n not in self.categories]])
-        for name in text.columns[text.any()][:1]:
-            complaint = "but the model needs a number. Correct or empty the cell."
-            raise CellError(table[name], text[name].to_numpy(), complaint)
+        numeric = table[[name for name in self.columns if name not in self.categories]]
+        values = as_numbers(numeric, "but the model needs a number. Correct or empty the cell.")
         if check_units:
             self._refuse_other_units(table, values)
         return self._features(table, values)

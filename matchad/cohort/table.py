@@ -63,8 +63,6 @@ class Table:
 
     order: Sequence[Label] = ()
     """Stages that are not text, in their order. It overrides ``settings.stages``."""
-    no_label: str = "There are no labels."
-    """What to tell someone who needs labels, if ``keys`` has none."""
 
     @classmethod
     def of(

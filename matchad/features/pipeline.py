@@ -51,11 +51,8 @@ class Pipeline:
         """Prepare new rows, each on its own, imputing from the landmarks."""
         raw = torch.from_numpy(to_matrix(frame, self.ratios))
         x = impute(_condition(raw, self.before, self.clip), self.donors.to(raw), self.neighbors)
-        return self._finish(raw, x)
-
-    def _finish(self, raw: Tensor, filled: Tensor) -> Prepared:
         outlier = _distance(raw, self.extent) > self.farthest
-        return Prepared(self.after(filled).clamp_(-_LARGEST, _LARGEST), outlier.cpu().numpy())
+        return Prepared(_finish(x, self.after), outlier.numpy())
 
 
 def fit_pipeline(
@@ -83,13 +80,17 @@ def fit_pipeline(
     after = (scale.standard_scaler if soft else scale.robust_scaler)(x[reference].double())
 
     extent = scale.extent_scaler(raw[reference])
-    usual = _distance(raw[reference], extent).nanquantile(0.95).nan_to_num().item()
-    pipeline = Pipeline(ratios, before, soft, donors, neighbors, after, extent, 2 * max(usual, 1.5))
-    prepared = pipeline._finish(raw, x.double())
+    distance = _distance(raw, extent)
+    farthest = 2 * max(distance[reference].nanquantile(0.95).nan_to_num().item(), 1.5)
     decked = None
     if settings.hot_deck and gappy.isnan().any():
-        decked = pipeline._finish(raw, impute(gappy, pool, 1).double()).x.float()
-    return pipeline, Prepared(prepared.x.float(), prepared.outlier, decked)
+        decked = _finish(impute(gappy, pool, 1), after).float()
+    prepared = Prepared(_finish(x, after).float(), (distance > farthest).cpu().numpy(), decked)
+    return Pipeline(ratios, before, soft, donors, neighbors, after, extent, farthest), prepared
+
+
+def _finish(filled: Tensor, scaler: Scaler) -> Tensor:
+    return scaler(filled.double()).clamp_(-_LARGEST, _LARGEST)
 
 
 def _condition(raw: Tensor, scaler: Scaler, clip: bool) -> Tensor:

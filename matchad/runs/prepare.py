@@ -33,8 +33,6 @@ def prepare(settings: DataSettings, out: Path) -> tuple[Table, Stages]:
             f"{out} exists and is an input or was not written by prepare. Choose another --out."
         )
     table = read_table(settings.data, settings.reading)
-    if "label" not in table.keys:
-        raise InputError(table.no_label)
     stages, labels = read_stages(table.labels, table.settings.stages)
     note_blanks(table, labels)
     table.frame = usable_columns(table, stages, labels)

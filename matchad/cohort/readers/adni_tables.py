@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from matchad.cohort.cells import CellError, keys
+from matchad.cohort.cells import CellError, as_numbers, keys
 from matchad.cohort.names import DATA
 from matchad.cohort.readers.dates import assemble_dates, read_dates
-from matchad.cohort.readers.dictionary import Entry, Header, as_numbers, items
+from matchad.cohort.readers.dictionary import Entry, Header, items
 from matchad.cohort.readers.sheet import Sheet
 from matchad.cohort.readers.study import Study, stage_names
 from matchad.cohort.table import Account

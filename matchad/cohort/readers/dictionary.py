@@ -8,12 +8,11 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.cells import CellError, key, keys, read_numbers
+from matchad.cohort.cells import ENOUGH_TO_JUDGE, CellError, as_numbers, key, keys
 from matchad.cohort.names import DATA, bare
 from matchad.cohort.table import Account
 
 _CENSORED = r"^\s*[<>]=?\s*(?=[\d.])"
-_ENOUGH_TO_JUDGE = 20
 
 
 @dataclass(frozen=True)
@@ -130,7 +129,7 @@ class Decoder:
             codes += self.sentinels
         coded = numbers.round(5).isin(codes)
         outside = numbers.notna() & ~coded & ~entry.allows(numbers)
-        if outside.sum() >= _ENOUGH_TO_JUDGE and outside.sum() > 0.9 * (
+        if outside.sum() >= ENOUGH_TO_JUDGE and outside.sum() > 0.9 * (
             numbers.count() - coded.sum()
         ):
             raise CellError(
@@ -142,14 +141,6 @@ class Decoder:
         _add(self.coded, entry, coded)
         _add(self.impossible, entry, outside)
         return pd.Series(np.where(coded | outside, np.nan, numbers), numbers.index)
-
-
-def as_numbers(cells: pd.DataFrame) -> pd.DataFrame:
-    """Columns that a dictionary says are numeric."""
-    numbers, text = read_numbers(cells)
-    for name in text.columns[text.any()][:1]:
-        raise CellError(cells[name], text[name].to_numpy(), "where a number belongs.")
-    return numbers
 
 
 def _add(counts: dict[str, int], entry: Entry, cells: pd.Series) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 
 import pandas as pd
 
-from matchad.cohort.cells import CellError, keys
+from matchad.cohort.cells import CellError, as_numbers, keys
 from matchad.cohort.names import bare, require
 from matchad.cohort.readers.dates import assemble_dates, read_dates
-from matchad.cohort.readers.dictionary import Decoder, Entry, Header, as_numbers, dictionary
+from matchad.cohort.readers.dictionary import Decoder, Entry, Header, dictionary
 from matchad.cohort.readers.sheet import Sheet
 from matchad.cohort.readers.study import Study, one_of_each, stage_names
 from matchad.cohort.table import Table

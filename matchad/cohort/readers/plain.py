@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from matchad.cohort.cells import ENOUGH_TO_JUDGE
 from matchad.cohort.names import DICTIONARY, bare, require, usual
 from matchad.cohort.readers import freesurfer
 from matchad.cohort.readers.dictionary import leaks
@@ -18,7 +19,6 @@ from matchad.errors import counted
 from matchad.settings import OTHER, ReadSettings
 
 _USUAL, _PATTERNS = DICTIONARY["columns"], DICTIONARY["patterns"]
-_ENOUGH_TO_JUDGE = 20
 
 
 def read_plain(sheets: Sequence[Sheet], settings: ReadSettings, screen: bool) -> Table:
@@ -118,7 +118,7 @@ def _screen(frame: pd.DataFrame, from_nacc: bool, account: Account) -> None:
 
 def _identifies(column: pd.Series) -> bool:
     """Whether whole numbers count the rows, or are too long to be anything but ids or dates."""
-    if len(column) < _ENOUGH_TO_JUDGE or not column.iloc[0].strip().isdecimal():
+    if len(column) < ENOUGH_TO_JUDGE or not column.iloc[0].strip().isdecimal():
         return False
     digits = column.str.strip()
     if not digits.str.fullmatch("[0-9]{1,18}").all():
