@@ -3,8 +3,10 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 from sklearn import metrics
 
+from matchad.scoring.bootstrap import Bootstrap, interval
 from matchad.scoring.decision import decide, fit_handicap
 from matchad.scoring.metrics import score
 
@@ -18,7 +20,7 @@ def test_scores_equal_scikit_learn(present):
     truth = rng.choice(present, 200)
     p = 0.8 * rng.dirichlet(np.ones(4), 200) + 0.2 * np.eye(4)[truth]
     stage = p.argmax(1)
-    ours = score(torch.tensor(stage), torch.tensor(p), torch.tensor(truth), NAMES, ordered=True)
+    ours = score(*map(torch.tensor, (stage, p, truth)), np.arange(200), NAMES, ordered=True)
     both, chosen = (truth, stage), {"labels": present}
     expected = {
         "kappa": metrics.cohen_kappa_score(*both),
@@ -37,9 +39,28 @@ def test_scores_equal_scikit_learn(present):
     )
 
 
+def test_intervals_match_scipy_and_do_not_shrink_with_repeat_visits():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(2, size=150)
+    p = 1 / (1 + np.exp(-np.outer(2 * truth - 1 + 2 * rng.normal(size=150), [-1, 1])))
+    stage, subjects = p.argmax(1), np.arange(150)
+    once = Bootstrap(subjects, rng).scores(subjects, truth, stage, p)
+    visits = [np.repeat(values, 4, axis=0) for values in (subjects, truth, stage, p)]
+    repeated = Bootstrap(visits[0], rng).scores(*visits)
+    for name, statistic, answer in [
+        ("kappa", metrics.cohen_kappa_score, stage),
+        ("auroc", metrics.roc_auc_score, p[:, 1]),
+    ]:
+        theirs = stats.bootstrap(
+            (truth, answer), statistic, paired=True, n_resamples=500, method="percentile", rng=rng
+        ).confidence_interval
+        assert interval(once[name]) == pytest.approx(theirs, abs=0.025)
+        assert interval(repeated[name]) == pytest.approx(theirs, abs=0.025)
+
+
 def test_what_is_undefined_is_none():
     zeros = torch.zeros(3, dtype=torch.long)
-    ours = score(zeros, torch.full((3, 4), 0.25), zeros, NAMES, ordered=False)
+    ours = score(zeros, torch.full((3, 4), 0.25), zeros, np.arange(3), NAMES, ordered=False)
     assert [ours.kappa, ours.quadratic_kappa, ours.auroc, ours.precision["b"]] == [None] * 4
     assert ours.accuracy == 1
 

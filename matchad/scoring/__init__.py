@@ -1,1 +1,1 @@
-"""The decision rule and the metrics. No Lightning."""
+"""The decision rule, the metrics and their intervals. No Lightning."""

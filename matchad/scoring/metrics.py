@@ -1,11 +1,15 @@
 """Scores of predicted stages against labels. What is undefined is None, never NaN."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
+import numpy as np
 from torch import Tensor
 from torchmetrics.functional import classification as metrics
+
+from matchad.scoring.bootstrap import Bootstrap, interval
+from matchad.scoring.rates import stage_rates
 
 
 @dataclass(frozen=True)
@@ -21,46 +25,56 @@ class Scores:
     macro_f1: float
     auroc: float | None
     """Each stage against the rest, averaged."""
+    intervals: dict[str, tuple[float, float]]
+    """95% intervals of the scores above, from resampling subjects."""
     recall: dict[str, float | None]
     precision: dict[str, float | None]
     confusion: list[list[int]]
     """A row per true stage, a column per predicted stage."""
 
 
-def kappa(stage: Tensor, truth: Tensor, stages: int, quadratic: bool = False) -> float | None:
+def kappa(stage: Tensor, truth: Tensor, stages: int) -> float | None:
     """Cohen's kappa."""
-    value = metrics.multiclass_cohen_kappa(stage, truth, stages, "quadratic" if quadratic else None)
-    return float(value) if value.isfinite() else None
+    return _defined(float(metrics.multiclass_cohen_kappa(stage, truth, stages)))
 
 
 def score(
-    stage: Tensor, probabilities: Tensor, truth: Tensor, names: Sequence[str], ordered: bool
+    stage: Tensor,
+    probabilities: Tensor,
+    truth: Tensor,
+    subjects: np.ndarray,
+    names: Sequence[str],
+    ordered: bool,
 ) -> Scores:
     """Score one or more rows, all of them labelled."""
-    count = len(names)
-    confusion = metrics.multiclass_confusion_matrix(stage, truth, count)
-    present, predicted = confusion.sum(1) > 0, confusion.sum(0) > 0
-    recall = metrics.multiclass_recall(stage, truth, count, average="none")
-    precision = metrics.multiclass_precision(stage, truth, count, average="none")
-    f1 = metrics.multiclass_f1_score(stage, truth, count, average="none")
-    areas = [
-        metrics.binary_auroc(probabilities[:, i].clamp(0, 1), (truth == i).long())
-        for i in range(count)
-        if present[i] and present.sum() > 1
-    ]
-
-    def by_stage(values: Tensor, defined: Tensor) -> dict[str, float | None]:
-        return {name: float(values[i]) if defined[i] else None for i, name in enumerate(names)}
-
+    bootstrap = Bootstrap(subjects, np.random.default_rng(0))
+    resampled = bootstrap.scores(subjects, truth.numpy(), stage.numpy(), probabilities.numpy())
+    values = {name: _defined(float(value[0])) for name, value in resampled.items()}
+    if not ordered:
+        values["quadratic_kappa"] = None
+    confusion = metrics.multiclass_confusion_matrix(stage, truth, len(names)).numpy()
+    by_stage = {
+        rate: dict(zip(names, map(_defined, each.tolist()), strict=True))
+        for rate, each in stage_rates(confusion).items()
+    }
     return Scores(
         n=len(truth),
-        kappa=kappa(stage, truth, count),
-        quadratic_kappa=kappa(stage, truth, count, quadratic=True) if ordered else None,
-        accuracy=float(metrics.multiclass_accuracy(stage, truth, count, average="micro")),
-        balanced_accuracy=float(recall[present].mean()),
-        macro_f1=float(f1[present].mean()),
-        auroc=float(torch.stack(areas).mean()) if areas else None,
-        recall=by_stage(recall, present),
-        precision=by_stage(precision, predicted),
+        kappa=values["kappa"],
+        quadratic_kappa=values["quadratic_kappa"],
+        accuracy=float(resampled["accuracy"][0]),
+        balanced_accuracy=float(resampled["balanced_accuracy"][0]),
+        macro_f1=float(resampled["macro_f1"][0]),
+        auroc=values["auroc"],
+        intervals={
+            name: interval(resampled[name])
+            for name, value in values.items()
+            if value is not None and name in Scores.__annotations__
+        },
+        recall=by_stage["recall"],
+        precision=by_stage["precision"],
         confusion=confusion.tolist(),
     )
+
+
+def _defined(value: float) -> float | None:
+    return value if math.isfinite(value) else None

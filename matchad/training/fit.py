@@ -133,11 +133,11 @@ def _scores(
     stages, truth = data.cohort.stages, torch.tensor(data.cohort.labels)
     given = data.held_out["out_of_fold"]
     majority = torch.full_like(truth, int(truth[given].bincount().argmax()))
-    names = [str(name) for name in stages.names]
+    names, subjects = [str(name) for name in stages.names], data.cohort.subjects
 
     def scored(stage: torch.Tensor, p: torch.Tensor) -> dict[str, Scores]:
         return {
-            name: score(stage[rows], p[rows], truth[rows], names, stages.ordered)
+            name: score(stage[rows], p[rows], truth[rows], subjects[rows], names, stages.ordered)
             for name, rows in data.held_out.items()
         }
 

@@ -1,0 +1,69 @@
+"""Intervals that resample subjects, each with all of their rows."""
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.stats import rankdata
+
+from matchad.scoring.rates import rates
+
+_RESAMPLES = 1000
+_MOST_CELLS = 2**25
+
+
+class Bootstrap:
+    """One set of resamples of ``subjects``. Scores taken on the same set can be subtracted.
+
+    Results have a first dimension of resamples, and the first of these is the sample itself.
+    """
+
+    def __init__(self, subjects: np.ndarray, rng: np.random.Generator) -> None:
+        self.people = np.unique(subjects)
+        n = len(self.people)
+        self.weights = np.ones((1 + np.clip(_MOST_CELLS // n, 200, _RESAMPLES), n), np.float32)
+        for row in self.weights[1:]:
+            row[:] = np.bincount(rng.integers(n, size=n), minlength=n)
+
+    def sums(self, subjects: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The column sums of ``values`` [rows, q] in each resample."""
+        n = len(subjects)
+        places = self.people.searchsorted(subjects), np.arange(n)
+        owners = csr_array((np.ones(n, np.float32), places), shape=(len(self.people), n))
+        return np.asarray(self.weights @ (owners @ values.astype(np.float32)), dtype=float)
+
+    def confusions(
+        self, subjects: np.ndarray, truth: np.ndarray, stage: np.ndarray, stages: int
+    ) -> np.ndarray:
+        """[resamples, stages, stages]"""
+        cells = (truth * stages + stage)[:, None] == np.arange(stages**2)
+        return self.sums(subjects, cells).reshape(-1, stages, stages)
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def auroc(self, subjects: np.ndarray, truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The area under the ROC curve for each column of ``truth`` and ``scores`` [rows, q].
+
+        A resample averages each row's own share of well-ordered pairs (DeLong's placements). That
+        is its area to first order, and takes no sorting.
+        """
+        ranks, sides = rankdata(scores, axis=0), []
+        for own in (truth, ~truth):
+            above = ranks - rankdata(np.where(own, scores, np.inf), axis=0)
+            sums = self.sums(subjects, np.hstack([own * above / (~own).sum(0), own]))
+            sides.append(np.divide(*np.hsplit(sums, 2)))
+        return np.asarray(np.clip(sides[0] - (sides[1] - sides[1][0]), 0, 1))
+
+    @np.errstate(invalid="ignore")
+    def scores(
+        self, subjects: np.ndarray, truth: np.ndarray, stage: np.ndarray, probabilities: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """``rates``, and ``auroc`` averaged over the stages."""
+        stages = probabilities.shape[1]
+        areas = self.auroc(subjects, truth[:, None] == np.arange(stages), probabilities)
+        auroc = np.nansum(areas, axis=1) / np.isfinite(areas).sum(1)
+        return rates(self.confusions(subjects, truth, stage, stages)) | {"auroc": auroc}
+
+
+def interval(resampled: np.ndarray) -> tuple[float, float]:
+    """The central 95% of the resamples in which the score is defined."""
+    defined = resampled[1:][np.isfinite(resampled[1:])]
+    low, high = np.quantile(defined, [0.025, 0.975]) if len(defined) else (np.nan, np.nan)
+    return float(low), float(high)
