@@ -50,16 +50,24 @@ def stage_cohort(
     final = side_by_side(z) if settings.ensemble else z[-1]
     # Without the prior, probabilities stay so near uniform that they all favour the rarest stage.
     for_kappa = settings.decision == "kappa" and settings.prior
-    probabilities, handicaps, reached = [], [], []
+    probabilities, reached = [], []
     for member, embedding in enumerate([*z[:-1], final]):
         graph, visible = knn(embedding[None]), views.visible[member]
         # In single precision a label a few hops away would round to a tie between all stages.
         seeds = views.seeds[None, member].double()
-        p = normalised(propagation(graph, seeds, propagation.steps_for(1e-9))[0])
-        probabilities.append(p)
-        handicaps.append(fit_handicap(p, views.counts[member], for_kappa))
+        probabilities.append(normalised(propagation(graph, seeds, propagation.steps_for(1e-9))[0]))
         reached.append(_reached(graph, visible))
-    return Staging(final, torch.stack(probabilities), torch.stack(handicaps), torch.stack(reached))
+    p = torch.stack(probabilities)
+    return Staging(final, p, _handicaps(p, views, for_kappa), torch.stack(reached))
+
+
+def _handicaps(p: Tensor, views: Views, for_kappa: bool) -> Tensor:
+    """Each from answers given blind, since a seen label would make kappa seem near 1."""
+    blind = [own[~visible] for own, visible in zip(p, views.visible, strict=True)]
+    hidden = ~views.visible[:-1] & views.visible[-1]
+    blind[-1] = torch.cat([blind[-1], p[:-1][hidden]])
+    pairs = zip(blind, views.counts, strict=True)
+    return torch.stack([fit_handicap(own, counts, for_kappa) for own, counts in pairs])
 
 
 def _reached(graph: Graph, labelled: Tensor) -> Tensor:
