@@ -10,19 +10,16 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from matchad.cohort.cohort import build_cohort
+from matchad.cohort.arrays import Rows, as_column, as_frame, cohort_of, has_names, positional_names
 from matchad.cohort.stages import UNLABELLED, Label
-from matchad.cohort.table import Table
 from matchad.errors import InputError, listing
 from matchad.inference.model import Model
 from matchad.inference.model_file import load_model, save_model
 from matchad.inference.predictions import Predictions
 from matchad.settings import FitSettings, validate
-
-Rows = pd.DataFrame | ArrayLike
 
 
 class MatchAD(ClassifierMixin, BaseEstimator):
@@ -83,20 +80,12 @@ class MatchAD(ClassifierMixin, BaseEstimator):
         from matchad.training.datamodule import CohortDataModule
         from matchad.training.fit import fit
 
-        settings, table = self._fit_settings(), _table(X)
-        stages = self.stages.split(",") if isinstance(self.stages, str) else self.stages
-        labels = _column(y, "y", len(table))
-        if (name := getattr(y, "name", None)) in table and table[name].array.equals(labels.array):
-            raise InputError(f"X holds the label, {name!r}. Drop that column.")
-        subjects = None if groups is None else _column(groups, "groups", len(table))
-        cohort = build_cohort(
-            Table.of(table, labels, subjects, () if stages is None else list(stages))
-        )
+        settings, cohort = self._fit_settings(), cohort_of(X, y, groups, self.stages)
         result = fit(CohortDataModule(cohort, settings))
         self._adopt(result.model)
         self.transduction_ = self.stages_[result.predictions.stage.numpy()]
         self.label_distributions_ = self._sorted(result.predictions)
-        self.predictions_ = result.predictions.table().set_axis(table.index)
+        self.predictions_ = result.predictions.table().set_axis(cohort.features.frame.index)
         self.metrics_ = {name: asdict(scores) for name, scores in result.scores.items()}
         self.notes_ = [*cohort.account.sentences, *result.notes]
         return self
@@ -118,7 +107,7 @@ class MatchAD(ClassifierMixin, BaseEstimator):
     def score(self, X: Rows, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Accuracy on the labelled rows. For the training rows, read ``metrics_`` instead."""
         stage = self._predict(X).stage.numpy()
-        truth = self.model_.stages.encode(_column(y, "y", len(stage)), unknown=len(self.stages_))
+        truth = self.model_.stages.encode(as_column(y, "y", len(stage)), unknown=len(self.stages_))
         rows = truth != UNLABELLED
         if not (rows & (truth < len(self.stages_))).any():
             raise InputError(f"y has none of the stages {listing(self.stages_)} to score on.")
@@ -157,15 +146,15 @@ class MatchAD(ClassifierMixin, BaseEstimator):
         self.classes_ = np.sort(self.stages_)
         offered = model.schema.offered
         self.n_features_in_ = len(offered)
-        if offered != _positional_names(len(offered)):
+        if offered != positional_names(len(offered)):
             self.feature_names_in_ = np.array(offered, dtype=object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
 
     def _predict(self, X: Rows, any_units: bool = False) -> Predictions:
         check_is_fitted(self)
-        table = _table(X)
-        if not (_has_names(X) and hasattr(self, "feature_names_in_")):
+        table = as_frame(X)
+        if not (has_names(X) and hasattr(self, "feature_names_in_")):
             if table.shape[1] != self.n_features_in_:
                 raise InputError(
                     f"X has {table.shape[1]} features, but MatchAD is expecting "
@@ -176,40 +165,3 @@ class MatchAD(ClassifierMixin, BaseEstimator):
 
     def _sorted(self, predictions: Predictions) -> np.ndarray:
         return predictions.probabilities.numpy()[:, np.argsort(self.stages_)]
-
-
-def _positional_names(count: int) -> list[str]:
-    return [f"x{i}" for i in range(count)]
-
-
-def _has_names(X: Rows) -> bool:
-    return isinstance(X, pd.DataFrame) and not X.columns.equals(pd.RangeIndex(X.shape[1]))
-
-
-def _table(X: Rows) -> pd.DataFrame:
-    if not isinstance(X, pd.DataFrame):
-        try:
-            X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False))
-        except ValueError as error:
-            raise InputError(str(error).partition("\narray=")[0]) from None
-    if X.empty:
-        raise InputError("X has no rows or no columns.")
-    names = [str(name) for name in X.columns] if _has_names(X) else _positional_names(X.shape[1])
-    table = X.set_axis(names, axis="columns")
-    if table.columns.has_duplicates:
-        repeated = table.columns[table.columns.duplicated()].unique()
-        raise InputError(f"More than one column of X is named {listing(repeated)}.")
-    return table
-
-
-def _column(values: ArrayLike, name: str, rows: int) -> pd.Series:
-    """``values`` by position, with a categorical's order and a mixed list's types kept."""
-    if not isinstance(values, pd.Series | pd.Categorical):
-        values = np.asarray(values, dtype=object)
-        if values.ndim == 0 or values.size != len(values):
-            raise InputError(f"{name} should be a 1d array with a value for each row of X.")
-        values = values.ravel()
-    column = pd.Series(values, name=name).reset_index(drop=True)
-    if len(column) != rows:
-        raise InputError(f"X has {rows:,} rows, but {name} has {len(column):,}.")
-    return column

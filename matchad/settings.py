@@ -67,8 +67,8 @@ class ModelSettings(Settings):
     """weight each feature by its correlation with the stages"""
     prior: bool = True
     """seed unlabelled subjects with ridge models, not uniformly"""
-    hidden: Widths = Field((128, 64, 32), min_length=1)
-    """widths of the encoder's layers; the last is the embedding"""
+    hidden: Widths = (128, 64, 32)
+    """widths of the encoder's layers; the last is the embedding. With none, the features are"""
     batch_norm: bool = False
     """normalise batches between layers"""
     corruption: float = Field(0.25, ge=0, lt=1)
@@ -158,8 +158,8 @@ class TrainerSettings(Settings):
         return devices
 
 
-class FitSettings(Settings):
-    """How a cohort is fitted."""
+class RunSettings(Settings):
+    """What fitting and evaluating share."""
 
     method: Method = "matchad"
     """matchad, or paper for MATCH-AD as printed"""
@@ -170,6 +170,17 @@ class FitSettings(Settings):
     model: ModelSettings = ModelSettings()
     trainer: TrainerSettings = TrainerSettings()
 
+    @field_validator("keep_labels")
+    @classmethod
+    def _share_or_count(cls, value: float | None) -> float | None:
+        if value is not None and value > 1 and not value.is_integer():
+            raise ValueError("give a share up to 1, or a whole number of subjects")
+        return value
+
+
+class FitSettings(RunSettings):
+    """How a cohort is fitted. ``model`` starts from the method's own defaults."""
+
     @model_validator(mode="before")
     @classmethod
     def _method_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -177,13 +188,6 @@ class FitSettings(Settings):
         if values.get("method") == "paper" and isinstance(overrides, dict):
             return values | {"model": PAPER | overrides}
         return values
-
-    @field_validator("keep_labels")
-    @classmethod
-    def _share_or_count(cls, value: float | None) -> float | None:
-        if value is not None and value > 1 and not value.is_integer():
-            raise ValueError("give a share up to 1, or a whole number of subjects")
-        return value
 
 
 class ReadSettings(Settings):

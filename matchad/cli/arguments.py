@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from matchad.errors import InputError, suggestion
+from matchad.evaluation.settings import EvaluateSettings
 from matchad.settings import (
     PAPER,
     DataSettings,
@@ -49,10 +50,19 @@ def parse(argv: list[str]) -> dict[str, Any]:
 
     train = command("train", "[DATA ...] [options]", "train on a cohort, and stage all of its rows")
     train.epilog = "Without DATA, it trains on the built-in CSF cohort with 30% of the labels."
-    path(train, "--out", "FOLDER", "the run's folder (default: lightning_logs/version_N)")
-    path(train, "--config", "FILE", "YAML file of settings; options override it")
-    path(train, "--resume", "FOLDER", "continue the interrupted run in this folder")
+
+    evaluate = command(
+        "evaluate", "[DATA ...] [options]", "compare methods on labels that none of them saw"
+    )
+    evaluate.epilog = "Without DATA, it uses the built-in CSF cohort."
+    for run in (train, evaluate):
+        path(run, "--out", "FOLDER", "the run's folder (default: lightning_logs/version_N)")
+        path(run, "--config", "FILE", "YAML file of settings; options override it")
+        path(run, "--resume", "FOLDER", "continue the interrupted run in this folder")
+    evaluate.add_argument("--jobs", type=int, default=-1, help="processes (default: one a core)")
+    evaluate.add_argument("--cluster", metavar="ADDRESS", help="run on this Dask scheduler")
     _add_settings(train, TrainSettings)
+    _add_settings(evaluate, EvaluateSettings)
 
     predict = command(
         "predict", "MODEL DATA ... [options]", "stage new subjects with a trained model"
@@ -95,17 +105,17 @@ def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None
                 else field.default
             )
             text += f" (default: {default}{paper})"
-        options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": text}
+        options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": text.replace("%", "%%")}
+        flag = f"--{name if section else name.replace('_', '-')}"
         if name == "data":
             parser.add_argument(name, nargs="*", metavar="DATA", **options)
         elif field.default is False and not section:
-            parser.add_argument(f"--{name.replace('_', '-')}", action="store_true", **options)
+            parser.add_argument(flag, action="store_true", **options)
+        elif name == "sweep":  # its values hold commas
+            parser.add_argument(flag, action="append", metavar="SETTING=A,B", **options)
         elif field.default == ():  # a list of names, which may be given more than once
-            parser.add_argument(
-                f"--{name}", action="extend", type=split_commas, metavar="A,B", **options
-            )
+            parser.add_argument(flag, action="extend", type=split_commas, metavar="A,B", **options)
         else:
-            flag = f"--{name if section else name.replace('_', '-')}"
             groups[section].add_argument(
                 flag, dest=name, metavar=key.split("_")[-1].upper(), **options
             )

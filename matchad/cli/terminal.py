@@ -12,6 +12,7 @@ from matchad.cohort.cohort import Cohort
 from matchad.cohort.stages import UNLABELLED, Stages
 from matchad.cohort.table import Account, Table
 from matchad.errors import counted
+from matchad.report.text import number
 from matchad.runs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -67,12 +68,12 @@ def show_run(result: "Fit", folder: RunFolder) -> None:
     for name, scores in result.scores.items():
         rows.append(_score_row(f"  {name.replace('_', ' ')}", scores))
         rows.append(_score_row("    always the majority stage", result.baselines[name]))
-    _show_table(rows)
+    show_table(rows)
     scores = result.scores["out_of_fold"]
-    _show_table(
+    show_table(
         [["Out of fold, by stage", "n", "recall", "precision"]]
         + [
-            [f"  {name}", f"{sum(counts):,}", _number(recall), _number(scores.precision[name])]
+            [f"  {name}", f"{sum(counts):,}", number(recall), number(scores.precision[name])]
             for (name, recall), counts in zip(scores.recall.items(), scores.confusion, strict=True)
         ]
     )
@@ -103,14 +104,10 @@ def _show_notes(notes: Sequence[str]) -> None:
 
 def _score_row(title: str, scores: "Scores") -> list[str]:
     values = scores.kappa, scores.accuracy, scores.balanced_accuracy, scores.macro_f1, scores.auroc
-    return [title, f"{scores.n:,}", *map(_number, values)]
+    return [title, f"{scores.n:,}", *map(number, values)]
 
 
-def _number(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:z.3f}"
-
-
-def _show_table(rows: list[list[str]]) -> None:
+def show_table(rows: list[list[str]]) -> None:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     print()
     for title, *cells in rows:

@@ -1,6 +1,6 @@
 """A cohort ready to train on, with an account of whatever was left out or guessed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,8 @@ class Cohort:
     subjects: np.ndarray
     """A number from 0 for each person; one person's visits share it."""
     sites: np.ndarray | None
+    """Each row's position in ``site_names``."""
+    site_names: list[str]
     reading: ReadSettings
     account: Account
 
@@ -38,6 +40,22 @@ class Cohort:
     def subjects_per_stage(self, labels: np.ndarray) -> list[int]:
         """How many people hold each stage in ``labels``."""
         return [len(np.unique(self.subjects[labels == i])) for i in range(len(self.stages))]
+
+    def part(self, rows: np.ndarray, columns: list[str]) -> "Cohort":
+        """The marked rows without their labels, with a schema that no other row has shaped."""
+        people = pd.factorize(self.subjects[rows])[0]
+        frame = self.features.frame.loc[rows, columns]
+        schema, features = infer_schema(frame, people, columns, {}, Account())
+        return replace(
+            self,
+            ids=self.ids[rows],
+            schema=schema,
+            features=features,
+            blocks={name: self.blocks[name] for name in schema.columns},
+            labels=np.full(len(people), UNLABELLED),
+            subjects=people,
+            sites=None if self.sites is None else self.sites[rows],
+        )
 
 
 def build_cohort(table: Table) -> Cohort:
@@ -63,9 +81,11 @@ def build_cohort(table: Table) -> Cohort:
             "The labels have no known order, so they are treated as unordered classes, with no "
             "severity. To order them, give --stages, mildest first."
         )
-    sites = None
+    sites, site_names = None, []
     if "site" in table.keys:
         sites = pd.factorize(keys(table.keys["site"]), use_na_sentinel=False)[0]
+        firsts = table.keys["site"].iloc[np.unique(sites, return_index=True)[1]]
+        site_names = firsts.astype("str").where(keys(firsts).notna(), "(empty)").tolist()
     blocks = {name: table.blocks[name] for name in schema.columns}
     return Cohort(
         table.keys["id"],
@@ -76,6 +96,7 @@ def build_cohort(table: Table) -> Cohort:
         labels,
         people,
         sites,
+        site_names,
         table.settings,
         account,
     )

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from matchad.cohort.cells import CellError, keys
+from matchad.cohort.names import block_of
 from matchad.cohort.stages import Label
 from matchad.errors import InputError, listing
-from matchad.settings import OTHER, ReadSettings
+from matchad.settings import ReadSettings
 
 
 @dataclass
@@ -81,7 +82,7 @@ class Table:
         return cls(
             roles,
             frame,
-            dict.fromkeys(frame.columns, OTHER),
+            {name: block_of(name) for name in frame.columns},
             ReadSettings(),
             Account(),
             order=order,

@@ -1,16 +1,15 @@
-"""Figures of a run. They draw counts and landmarks, never a point per subject.
-
-Math parsing is off, since a stage's name may hold dollar signs.
-"""
+"""Figures of a run. They draw counts and landmarks, never a point per subject."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 
+from matchad.report.style import styled
 
-@rc_context({"text.parse_math": False})
+
+@styled
 def confusion_figure(counts: Sequence[Sequence[int]], names: Sequence[str], title: str) -> Figure:
     """Counts, shaded by their share of the row."""
     table = np.array(counts)
@@ -28,7 +27,7 @@ def confusion_figure(counts: Sequence[Sequence[int]], names: Sequence[str], titl
     return figure
 
 
-@rc_context({"text.parse_math": False})
+@styled
 def landmark_figure(embedding: np.ndarray, stage: np.ndarray, names: Sequence[str]) -> Figure:
     """Landmarks on their first two principal axes, coloured by stage."""
     left, lengths, _ = np.linalg.svd(embedding - embedding.mean(axis=0), full_matrices=False)

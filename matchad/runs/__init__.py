@@ -1,1 +1,1 @@
-"""Train and predict as functions, and the run folder."""
+"""The commands as functions, and the run folder."""

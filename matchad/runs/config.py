@@ -2,21 +2,22 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 from matchad.errors import InputError
 from matchad.files import existing
-from matchad.settings import TrainSettings, split_commas, validate
+from matchad.settings import DataSettings, TrainSettings, split_commas, validate
 
 EXAMPLE_KEEP_LABELS = 0.3
+D = TypeVar("D", bound=DataSettings)
 
 
-def resolve(config: Path | None, options: Mapping[str, Any]) -> TrainSettings:
+def resolve(kind: type[D], config: Path | None, options: Mapping[str, Any]) -> D:
     """Settings from the method's defaults, then ``config``, then ``options`` by dotted name."""
     stored = _read(config) if config else {}
-    method = stored.get("method")
+    method = stored.get("method") if kind is TrainSettings else None
     if method and options.get("method", method) != method and any("model." in n for n in stored):
         raise InputError(
             f"{config} holds model settings for the {method} method, which would override those "
@@ -31,12 +32,12 @@ def resolve(config: Path | None, options: Mapping[str, Any]) -> TrainSettings:
             values[section][key] = value
         else:
             values[name] = value
-    if not values.get("data"):
+    if kind is TrainSettings and not values.get("data"):
         values.setdefault("keep_labels", EXAMPLE_KEEP_LABELS)
-    return validate(TrainSettings, values)
+    return validate(kind, values)
 
 
-def dump(settings: TrainSettings) -> str:
+def dump(settings: DataSettings) -> str:
     """Every setting as YAML, with paths that hold from any working directory."""
     values = settings.model_dump(mode="json")
     values["data"] = [str(path.resolve()) for path in settings.data]

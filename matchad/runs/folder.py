@@ -14,9 +14,15 @@ from matchad.cohort.read import input_files
 from matchad.errors import InputError, listing
 from matchad.files import existing, replacing, sha256
 from matchad.runs import config
-from matchad.settings import TrainSettings
+from matchad.settings import DataSettings
 
 LOGS = Path("lightning_logs")
+_SHARED = ["config.yaml", "run.json", "predictions.csv", "figures"]
+_TABLES = ["draws", "stages", "confusion", "comparisons", "subgroups", "failures", "scores"]
+_OUTPUTS = {
+    "train": [*_SHARED, "last.ckpt", "model.ckpt", "metrics.json"],
+    "evaluate": [*_SHARED, "cells", *(f"{name}.csv" for name in _TABLES)],
+}
 _PACKAGES = [
     "matchad",
     "torch",
@@ -24,6 +30,7 @@ _PACKAGES = [
     "torch-geometric",
     "geomloss",
     "torchmetrics",
+    "scikit-learn",
     "numpy",
     "pandas",
 ]
@@ -59,6 +66,17 @@ class RunFolder:
     def metrics(self) -> Path:
         return self.path / "metrics.json"
 
+    @property
+    def cells(self) -> Path:
+        return self.path / "cells"
+
+    @property
+    def figures(self) -> Path:
+        return self.path / "figures"
+
+    def table(self, name: str) -> Path:
+        return self.path / f"{name}.csv"
+
     def holds_run_of(self, data: Sequence[Path]) -> bool:
         """Whether the run here was trained on the very bytes of ``data``."""
         if not self.record.is_file():
@@ -67,19 +85,11 @@ class RunFolder:
         return all(digest in record for digest in _hashes(data).values())
 
 
-def start_run(out: Path | None, settings: TrainSettings, cohort: Cohort) -> RunFolder:
+def start_run(command: str, out: Path | None, settings: DataSettings, cohort: Cohort) -> RunFolder:
     """Claim ``out``, or else the next ``lightning_logs/version_N``, and record the run in it."""
     folder = RunFolder(out or _next_version())
     folder.path.mkdir(parents=True, exist_ok=True)
-    files = (
-        folder.config,
-        folder.record,
-        folder.last,
-        folder.model,
-        folder.predictions,
-        folder.metrics,
-    )
-    if taken := [file.name for file in files if file.exists()]:
+    if taken := [name for name in _OUTPUTS[command] if (folder.path / name).exists()]:
         raise InputError(f"{folder.path} already holds {taken[0]}. Choose another --out.")
     with folder.config.open("x", encoding="utf-8") as file:  # two runs cannot both create it
         file.write(config.dump(settings))
@@ -87,6 +97,7 @@ def start_run(out: Path | None, settings: TrainSettings, cohort: Cohort) -> RunF
     write_json(
         folder.record,
         {
+            "command": command,
             "inputs": _hashes(settings.data),
             "versions": versions,
             "features": cohort.blocks,
@@ -97,16 +108,18 @@ def start_run(out: Path | None, settings: TrainSettings, cohort: Cohort) -> RunF
     return folder
 
 
-def reopen_run(path: Path) -> tuple[RunFolder, TrainSettings]:
+def reopen_run(command: str, path: Path, kind: type[config.D]) -> tuple[RunFolder, config.D]:
     """An unfinished run and its settings, given its folder or a file in it."""
     folder = RunFolder(path if existing(path).is_dir() else path.parent)
     if not folder.record.exists():
         raise InputError(f"{folder.path} is not the folder of a run.")
+    if f'"command": "{command}"' not in folder.record.read_text(encoding="utf-8"):
+        raise InputError(f"{folder.path} is not a run of 'matchad {command}'.")
     if folder.metrics.exists():
         raise InputError(
             f"{folder.path} has finished. To repeat it, give --config {folder.config}."
         )
-    settings = config.resolve(folder.config, {})
+    settings = config.resolve(kind, folder.config, {})
     if not folder.holds_run_of(settings.data):
         raise InputError(
             f"{listing(settings.data)} has changed since this run began. Start a new run."

@@ -50,6 +50,16 @@ def fit(
     resume: Path | None = None,
 ) -> Fit:
     """Train on ``data``. Only the callbacks and the logger print or write anything."""
+    return conclude(run_trainer(data, callbacks, logger, resume))
+
+
+def run_trainer(
+    data: CohortDataModule,
+    callbacks: Sequence[Callback] = (),
+    logger: Logger | None = None,
+    resume: Path | None = None,
+) -> MatchADModule:
+    """The trained module, on the device that trained it."""
     module = MatchADModule(data)
     with _quiet_lightning():
         trainer = Trainer(
@@ -72,13 +82,12 @@ def fit(
                 raise Terminated from None
             signal.signal(signal.SIGINT, on_interrupt)
             raise KeyboardInterrupt from None
-    return conclude(module)
+    return module.to(data.prepared.x.device)
 
 
-def conclude(module: MatchADModule) -> Fit:
-    """The results of a trained module."""
-    data, parts = module.data, module.parts
-    staging = module.to(data.prepared.x.device).staging()
+def trained_model(module: MatchADModule) -> Model:
+    """What is kept of a trained module to stage new subjects."""
+    data, parts, staging = module.data, module.parts, module.staging()
     cohort, views = data.cohort, data.views
     kept = slice(None) if parts.ensemble else slice(-1, None)
     model = Model(
@@ -99,6 +108,13 @@ def conclude(module: MatchADModule) -> Fit:
         ),
         handicap=staging.handicap[-1],
     )
+    return on_cpu(model)
+
+
+def conclude(module: MatchADModule) -> Fit:
+    """The results of a trained module."""
+    data, cohort = module.data, module.data.cohort
+    staging = module.to(data.prepared.x.device).staging()
     reached = reported(staging.reached, data.folds).numpy()
     predictions = Predictions(
         cohort.stages,
@@ -106,7 +122,8 @@ def conclude(module: MatchADModule) -> Fit:
         reported(staging.probabilities, data.folds),
         flag_rows(cohort.features, data.prepared.outlier, reached),
     )
-    return Fit(on_cpu(model), predictions, *_scores(data, predictions), _notes(data, predictions))
+    model = trained_model(module)
+    return Fit(model, predictions, *_scores(data, predictions), _notes(data, predictions))
 
 
 def _notes(data: CohortDataModule, predictions: Predictions) -> list[str]:

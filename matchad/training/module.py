@@ -12,6 +12,7 @@ from matchad.nn import objective
 from matchad.nn.graph import Graph, KNNGraph, Propagation
 from matchad.nn.network import Autoencoder, Linear
 from matchad.nn.transport import StageTransport
+from matchad.settings import ModelSettings
 from matchad.training.datamodule import Batch, CohortDataModule
 from matchad.training.optimizer import frozen, hand_over, learning_rate
 from matchad.training.randomness import torch_stream
@@ -32,11 +33,10 @@ class MatchADModule(LightningModule):
     def __init__(self, data: CohortDataModule) -> None:
         super().__init__()
         self.automatic_optimization = False
-        self.data, self.parts = data, data.settings.model
+        self.data = data
+        self._adopt(data.settings.model)
         self.printed = data.settings.method == "paper"
         self.epochs = self.parts.pretrain_epochs + self.parts.rounds
-        self.graph = KNNGraph(self.parts.k, self.parts.symmetric)
-        self.propagation = Propagation(self.parts.alpha)
         stages = len(data.cohort.stages)
         self.transport = StageTransport(stages, self.parts.entropy, self.parts.cloud_size)
         self.term_weights = {
@@ -47,17 +47,28 @@ class MatchADModule(LightningModule):
             "head": self.parts.head_weight,
         }
 
+    def _adopt(self, parts: ModelSettings) -> None:
+        self.parts = parts
+        self.graph = KNNGraph(parts.k, parts.symmetric)
+        self.propagation = Propagation(parts.alpha)
+        self._staging: Staging | None = None
+
+    def restage(self, parts: ModelSettings) -> None:
+        """Stage with another alpha or k from now on. The embedding stays as it was trained."""
+        if parts != self.parts:
+            self._adopt(parts)
+
     def configure_model(self) -> None:
         members, features = self.data.views.feature_weights.shape
         generator = torch_stream(self.data.settings.seed, "weights")
-        shape = [features, *self.parts.hidden], self.parts.batch_norm, generator
+        widths = [features, *self.parts.hidden]
+        shape = widths, self.parts.batch_norm, generator
         self.autoencoder = Autoencoder(members, *shape)
-        self.head = Linear(members, self.parts.hidden[-1], self.transport.stages, generator)
+        self.head = Linear(members, widths[-1], self.transport.stages, generator)
         # Pre-training sees no label, so one network does it for all members.
         self.pretrained = Autoencoder(1, *shape) if self.parts.pretrain_epochs else None
         self.register_buffer("settled", torch.zeros(members, dtype=torch.bool))
         self.generator = torch_stream(self.data.settings.seed, "steps")
-        self._staging: Staging | None = None
         self._logs: defaultdict[str, list[Tensor]] = defaultdict(list)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -81,7 +92,8 @@ class MatchADModule(LightningModule):
         rate = learning_rate(self.data.settings, self.current_epoch, batch_idx)
         optimizer.param_groups[0]["lr"] = rate
         optimizer.zero_grad()
-        self.manual_backward(loss)
+        if loss.requires_grad:  # without layers there may be nothing to train
+            self.manual_backward(loss)
         stopping = self.parts.tolerance > 0 and not self.pretraining
         with frozen(self.autoencoder, self.settled) if stopping else nullcontext():
             optimizer.step()

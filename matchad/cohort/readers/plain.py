@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from matchad.cohort.cells import ENOUGH_TO_JUDGE
-from matchad.cohort.names import DICTIONARY, bare, require, usual
+from matchad.cohort.names import DICTIONARY, bare, block_of, require, usual
 from matchad.cohort.readers import freesurfer
 from matchad.cohort.readers.dictionary import leaks
 from matchad.cohort.readers.join import combine
@@ -16,7 +16,7 @@ from matchad.cohort.readers.roles import counts_rows, find_roles, id_columns, re
 from matchad.cohort.readers.sheet import UNNAMED, Sheet
 from matchad.cohort.table import Account, Table
 from matchad.errors import counted
-from matchad.settings import OTHER, ReadSettings
+from matchad.settings import ReadSettings
 
 _USUAL, _PATTERNS = DICTIONARY["columns"], DICTIONARY["patterns"]
 
@@ -35,7 +35,7 @@ def read_plain(sheets: Sequence[Sheet], settings: ReadSettings, screen: bool) ->
     account.leave_out("by --drop", drop)
     frame = cells.drop(columns=[*roles.values(), *drop])
     scanned = {name for part in parts if part.kind for name in part.cells}
-    blocks = {name: "mri" if name in scanned else _block(name) for name in frame.columns}
+    blocks = {name: "mri" if name in scanned else block_of(name) for name in frame.columns}
     if screen:
         _screen(frame.drop(columns=keep, errors="ignore"), "NACCID" in cells, account)
         if settings.features:
@@ -126,9 +126,3 @@ def _identifies(column: pd.Series) -> bool:
     numbers = np.sort(digits.astype("int64"))
     consecutive = (np.diff(numbers) == 1).all() and not 1 < numbers[0] <= 100  # those may be ages
     return bool(consecutive or (numbers[0] >= 10**7 and digits.str.len().nunique() == 1))
-
-
-def _block(name: str) -> str:
-    return next(
-        (b for b, pattern in DICTIONARY["blocks"].items() if re.search(pattern, bare(name))), OTHER
-    )

@@ -1,0 +1,43 @@
+"""What ``matchad evaluate`` prints."""
+
+import shlex
+import sys
+
+from matchad.cli.terminal import show_table
+from matchad.errors import counted, listing
+from matchad.evaluation.plan import Plan
+from matchad.evaluation.results import Evaluation
+from matchad.runs.evaluate import findings_of
+from matchad.runs.folder import RunFolder
+
+
+def show_plan(plan: Plan) -> None:
+    """What is about to be fitted."""
+    keys = [cell.keys for cell in plan.cells]
+    each = {name: dict.fromkeys(key[name] for key in keys) for name in keys[0]}
+    print(
+        f"\n{counted(len(keys), 'fit')}: {counted(len(each['method']), 'method')}, with "
+        f"{listing(each['budget'], 13)} of the labels, over {counted(len(each['draw']), 'draw')}."
+    )
+    if plan.settings.shuffle_labels:
+        print("  The labels are shuffled, so every kappa should be near 0.")
+    sys.stdout.flush()
+
+
+def show_evaluation(plan: Plan, result: Evaluation, folder: RunFolder) -> None:
+    """Each protocol's tables and sentences, any failures, and where the files are."""
+    for found in findings_of(plan, result):
+        print(f"\n{found.title}\n{'-' * len(found.title)}", end="")
+        for table in found.tables():
+            header, *rows = table.rows
+            show_table([header, *([f"  {name}", *cells] for name, *cells in rows)])
+            print(f"  {table.note}\n" if table.note else "", end="")
+        print("", *found.sentences(), sep="\n")
+    if len(result.failures):
+        print(f"\n{counted(len(result.failures), 'fit')} failed, and left these comparisons:")
+        for method, own in result.failures.groupby("method", sort=False):
+            print(f"  {method}, at {listing(own['budget'].unique())}: {own['error'].iloc[0]}")
+        print(f"To try them again: matchad evaluate --resume {shlex.quote(str(folder.path))}")
+    print(f"\nScores:      {folder.table('scores')}")
+    print(f"Predictions: {folder.predictions}")
+    print(f"Figures:     {folder.figures}")

@@ -1,0 +1,72 @@
+"""Tables and columns that are in memory already, as scikit-learn's users pass them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array
+
+from matchad.cohort.cohort import Cohort, build_cohort
+from matchad.cohort.stages import Label
+from matchad.cohort.table import Table
+from matchad.errors import InputError, listing
+
+Rows = pd.DataFrame | ArrayLike
+
+
+def cohort_of(
+    X: Rows,
+    y: ArrayLike,
+    groups: ArrayLike | None = None,
+    stages: Sequence[Label] | None = None,
+    sites: ArrayLike | None = None,
+) -> Cohort:
+    """The cohort of features ``X`` and labels ``y``. All arguments go together by position."""
+    frame = as_frame(X)
+    labels = as_column(y, "y", len(frame))
+    if (name := getattr(y, "name", None)) in frame and frame[name].array.equals(labels.array):
+        raise InputError(f"X holds the label, {name!r}. Drop that column.")
+    subjects = None if groups is None else as_column(groups, "groups", len(frame))
+    order = stages.split(",") if isinstance(stages, str) else [] if stages is None else list(stages)
+    table = Table.of(frame, labels, subjects, order)
+    if sites is not None:
+        table.keys["site"] = as_column(sites, "sites", len(frame))
+    return build_cohort(table)
+
+
+def positional_names(count: int) -> list[str]:
+    return [f"x{i}" for i in range(count)]
+
+
+def has_names(X: Rows) -> bool:
+    return isinstance(X, pd.DataFrame) and not X.columns.equals(pd.RangeIndex(X.shape[1]))
+
+
+def as_frame(X: Rows) -> pd.DataFrame:
+    if not isinstance(X, pd.DataFrame):
+        try:
+            X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False))
+        except ValueError as error:
+            raise InputError(str(error).partition("\narray=")[0]) from None
+    if X.empty:
+        raise InputError("X has no rows or no columns.")
+    names = [str(name) for name in X.columns] if has_names(X) else positional_names(X.shape[1])
+    table = X.set_axis(names, axis="columns")
+    if table.columns.has_duplicates:
+        repeated = table.columns[table.columns.duplicated()].unique()
+        raise InputError(f"More than one column of X is named {listing(repeated)}.")
+    return table
+
+
+def as_column(values: ArrayLike, name: str, rows: int) -> pd.Series:
+    """``values`` by position, with a categorical's order and a mixed list's types kept."""
+    if not isinstance(values, pd.Series | pd.Categorical):
+        values = np.asarray(values, dtype=object)
+        if values.ndim == 0 or values.size != len(values):
+            raise InputError(f"{name} should be a 1d array with a value for each row of X.")
+        values = values.ravel()
+    column = pd.Series(values, name=name).reset_index(drop=True)
+    if len(column) != rows:
+        raise InputError(f"X has {rows:,} rows, but {name} has {len(column):,}.")
+    return column

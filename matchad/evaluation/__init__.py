@@ -1,0 +1,1 @@
+"""Baselines, protocols, sweeps and statistics, as tables. No matplotlib."""

@@ -1,0 +1,54 @@
+"""``matchad.evaluate``: the comparison, for a table in memory."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from matchad.cohort.arrays import Rows, cohort_of
+from matchad.cohort.stages import Label
+from matchad.errors import InputError
+from matchad.evaluation.plan import make_plan
+from matchad.evaluation.results import Evaluation, tabulate
+from matchad.evaluation.runner import on_cluster, run_cells
+from matchad.evaluation.settings import EvaluateSettings
+from matchad.settings import DataSettings, validate
+
+
+def evaluate(
+    X: Rows,
+    y: ArrayLike,
+    *,
+    groups: ArrayLike | None = None,
+    sites: ArrayLike | None = None,
+    stages: Sequence[Label] | None = None,
+    classifiers: Mapping[str, Any] | None = None,
+    jobs: int = -1,
+    cluster: str | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> Evaluation:
+    """Compare methods on the same splits and labels. Nothing is written.
+
+    Parameters
+    ----------
+    X, y, groups, stages
+        As for ``MatchAD``.
+    sites
+        Each row's site, for the ``sites`` protocol, the site baseline and the subgroups.
+    classifiers
+        Further scikit-learn classifiers, or ``Baseline`` objects, by name. They get the features
+        imputed and scaled, and the stages as numbers from 0.
+    jobs, cluster
+        The number of processes, with -1 for all cores; or the address of a Dask scheduler.
+    progress
+        Draw a bar on standard error.
+    options
+        Those of ``matchad evaluate``, such as ``budgets=[60, 120]`` or ``model={"k": 10}``.
+    """
+    if reading := [name for name in options if name in DataSettings.model_fields]:
+        raise InputError(f"{reading[0]} is an option for files. Choose the columns of X instead.")
+    settings = validate(EvaluateSettings, options)
+    plan = make_plan(cohort_of(X, y, groups, stages, sites), settings, classifiers)
+    with on_cluster(cluster):
+        return tabulate(plan, run_cells(plan.cells, jobs, progress=progress))

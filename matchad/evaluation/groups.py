@@ -1,0 +1,67 @@
+"""Sets of columns to train on, and subgroups of rows to score."""
+
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pandas as pd
+
+from matchad.cohort.cohort import Cohort
+from matchad.cohort.names import DICTIONARY, fold, match, require, usual
+from matchad.cohort.stages import UNLABELLED
+from matchad.errors import InputError, listing, suggestion
+from matchad.evaluation.settings import EvaluateSettings
+
+ALL = "all"
+_MOST_LEVELS = 10
+
+
+def feature_set(name: str, blocks: dict[str, str]) -> list[str]:
+    """``all``; or blocks, columns and patterns joined by ``+``; or ``without`` such a list."""
+    if name == ALL:
+        return list(blocks)
+    listed, found = name.removeprefix("without "), set()
+    for term in [listed] if match([listed], blocks) else map(str.strip, listed.split("+")):
+        columns = [column for column, block in blocks.items() if block == fold(term)]
+        columns = columns or list(match([term], blocks).values())
+        columns = columns or [column for column in blocks if fnmatchcase(fold(column), fold(term))]
+        if not columns:
+            raise InputError(
+                f"No block or feature matches {term!r} in --feature-sets."
+                f"{suggestion(term, [*blocks, *blocks.values()])} The blocks in use are "
+                f"{listing(dict.fromkeys(blocks.values()), 9)}."
+            )
+        found.update(columns)
+    if not (chosen := [column for column in blocks if (column in found) == (listed == name)]):
+        raise InputError(f"The feature set {name!r} leaves no feature.")
+    return chosen
+
+
+def subgroups(cohort: Cohort, settings: EvaluateSettings) -> dict[str, pd.Categorical]:
+    """Each row's subgroup, by column. A measurement is cut into thirds."""
+    frame = cohort.features.frame.reset_index(drop=True)
+    if cohort.sites is not None:
+        sites = pd.Categorical.from_codes(pd.Series(cohort.sites), pd.Index(cohort.site_names))
+        frame = frame.assign(site=sites)
+    wanted = ["site" if name == cohort.reading.site else name for name in settings.subgroups]
+    names = [require(name, frame.columns, "--subgroups") for name in wanted] or [
+        column
+        for role in (DICTIONARY["covariates"]["sex"], DICTIONARY["covariates"]["age"], ["site"])
+        for column in usual(role, frame.columns)[:1]
+    ]
+    return {name: _levels(frame[name], cohort.labels != UNLABELLED) for name in names}
+
+
+def _levels(column: pd.Series, scored: np.ndarray) -> pd.Categorical:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return pd.Categorical(column)
+    if column.nunique() <= _MOST_LEVELS:
+        return pd.Categorical(column).rename_categories(lambda value: f"{value:.15g}")
+    cuts = sorted(
+        {
+            float(f"{cut:.2g}")
+            for cut in column[scored].fillna(column.median()).quantile([1 / 3, 2 / 3])
+        }
+    )
+    names = [f"under {cuts[0]:g}", f"{cuts[0]:g} to under {cuts[-1]:g}"][: len(cuts)]
+    names.append(f"{cuts[-1]:g} and over")
+    return pd.Categorical(pd.cut(column, [-np.inf, *cuts, np.inf], right=False, labels=names))

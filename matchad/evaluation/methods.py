@@ -1,0 +1,90 @@
+"""The methods of a comparison, by name: matchad's own, its ablations, and the baselines."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from matchad.cohort.cohort import Cohort
+from matchad.errors import InputError, listing, suggestion
+from matchad.evaluation.baselines import BASELINES, Baseline
+from matchad.evaluation.settings import PAPER_GRIDS, EvaluateSettings
+from matchad.settings import FitSettings, Method, ModelSettings, split_commas, validate
+
+_UNTRAINED = {"rounds": 1, "steps": 1}  # where no answer depends on the networks
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "no_prior": {"prior": False},
+    "no_graph": {"alpha": 0, **_UNTRAINED},
+    "no_autoencoder": {"hidden": (), **_UNTRAINED},
+    "no_transport": {"transport_weight": 0},
+    "no_unlabelled": {},
+}
+GROUPS = {"baselines": list(BASELINES), "ablations": ["matchad", *ABLATIONS]}
+_DEFAULT = ("matchad", "paper", "baselines", "ablations")
+
+
+@dataclass(frozen=True)
+class Own:
+    """One of matchad's methods."""
+
+    settings: FitSettings
+    unlabelled: bool = True
+    """Whether rows without a label take part in training."""
+
+    def changed(self, **model: Any) -> "Own":
+        """With other values for some parts of the method."""
+        values = self.settings.model_dump()
+        return Own(validate(FitSettings, values | {"model": values["model"] | model}))
+
+
+def choose_methods(
+    settings: EvaluateSettings, cohort: Cohort, classifiers: Mapping[str, Any]
+) -> dict[str, Own | Baseline]:
+    """``settings.method``, and then all that it is compared with."""
+    known = [*get_args(Method), *BASELINES, *ABLATIONS, *GROUPS]
+    if taken := [name for name in classifiers if name in known]:
+        raise InputError(f"The name {taken[0]!r} is taken. Give your classifier another.")
+    if unfit := [n for n, c in classifiers.items() if not hasattr(Baseline.of(c).estimator, "fit")]:
+        raise InputError(f"{unfit[0]!r} is not a scikit-learn classifier.")
+    names: list[str] = [settings.method]
+    for given in settings.methods or _DEFAULT:
+        if (name := given.lower().replace("-", "_")) not in known:
+            raise InputError(
+                f"There is no method {given!r}.{suggestion(name, known)} The methods are "
+                f"{listing(known, len(known))}."
+            )
+        if name == "site" and cohort.sites is None:
+            raise InputError("The site baseline needs sites. Name their column with --site.")
+        names += GROUPS.get(name, ["matchad", name] if name in ABLATIONS else [name])
+    methods: dict[str, Own | Baseline] = {
+        name: BASELINES.get(name) or _own(name, settings)
+        for name in names
+        if name != "site" or cohort.sites is not None
+    }
+    return methods | {name: Baseline.of(classifier) for name, classifier in classifiers.items()}
+
+
+def sweeps(settings: EvaluateSettings) -> dict[tuple[str, str, Any], Own]:
+    """Each method to try, by its name, the setting that varies and its value."""
+    points = {}
+    for text in settings.sweep:
+        target, _, listed = text.partition("=")
+        method, _, name = target.strip().removeprefix("model.").rpartition(".")
+        method = method or settings.method
+        if method not in get_args(Method):
+            raise InputError(f"--sweep varies {listing(get_args(Method), 12)}, not {method!r}.")
+        if name not in ModelSettings.model_fields:
+            hint = suggestion(name, ModelSettings.model_fields)
+            raise InputError(f"There is no model setting {name!r} to sweep.{hint}")
+        if not (values := split_commas(listed) or PAPER_GRIDS.get(name)):
+            raise InputError(f"Give the values to sweep, as in --sweep {name}=A,B.")
+        for value in values:
+            point = _own(method, settings).changed(**{name: value})
+            points[method, name, getattr(point.settings.model, name)] = point
+    return points
+
+
+def _own(name: str, settings: EvaluateSettings) -> Own:
+    values = settings.model_dump(include={"model", "trainer"})
+    values["model"] |= ABLATIONS.get(name, {})
+    values["method"] = "matchad" if name in ABLATIONS else name
+    return Own(validate(FitSettings, values), unlabelled=name != "no_unlabelled")

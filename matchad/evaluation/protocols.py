@@ -1,0 +1,110 @@
+"""Who is tested, who is trained on, and whose labels a budget holds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from matchad.cohort.cohort import Cohort
+from matchad.cohort.stages import UNLABELLED
+from matchad.errors import InputError, counted
+from matchad.evaluation.settings import EvaluateSettings, Protocol
+from matchad.training.randomness import numpy_stream
+from matchad.training.splits import mask_labels, site_folds, subject_folds
+
+_DEFAULT_BUDGETS = (0.1, 0.3, 1.0)
+
+
+@dataclass(frozen=True)
+class Split:
+    """One draw under one protocol. Each array has an entry per row of the cohort."""
+
+    protocol: Protocol
+    draw: int
+    test: np.ndarray
+    """The labelled rows to score."""
+    training: np.ndarray
+    """The rows that training may see, with or without a label."""
+    pool: np.ndarray
+    """The labels of the whole budget. No test subject has one."""
+    subjects: np.ndarray
+    seed: int
+
+    def size(self, budget: float) -> int:
+        """How many subjects have their labels under ``budget``."""
+        return round(budget * self.available) if budget <= 1 else int(budget)
+
+    @property
+    def available(self) -> int:
+        return len(np.unique(self.subjects[self.pool != UNLABELLED]))
+
+    def labels(self, budget: float) -> np.ndarray:
+        """A budget's labels. They include those of every smaller budget."""
+        rng = numpy_stream(self.seed, "budget", self.draw)
+        return mask_labels(self.pool, self.subjects, self.size(budget), rng)
+
+
+def draw_splits(cohort: Cohort, settings: EvaluateSettings, protocol: Protocol) -> list[Split]:
+    """Draws take the folds in turn, so each round of draws tests every labelled subject once."""
+    labels, subjects, splits = cohort.labels, cohort.subjects, []
+    count = _folds(cohort, settings, protocol, 0).max() + 1
+    for draw in range(settings.draws or count):
+        repeat, fold = divmod(draw, count)
+        if fold == 0:
+            folds = _folds(cohort, settings, protocol, repeat)
+        test = folds == fold
+        away = np.isin(subjects, subjects[test])
+        if protocol == "sites" and cohort.sites is not None:
+            away = np.isin(subjects, subjects[np.isin(cohort.sites, cohort.sites[test])])
+        pool = np.where(away, UNLABELLED, labels)
+        if len(np.unique(pool[pool != UNLABELLED])) < 2:
+            what = "sites" if protocol == "sites" else "subjects"
+            raise InputError(
+                f"Holding out a fold of the {what} leaves one stage to train on. An evaluation "
+                f"needs more labelled {what} in each stage."
+            )
+        if settings.keep_labels is not None:
+            rng = numpy_stream(settings.seed, "mask", draw)
+            pool = mask_labels(pool, subjects, settings.keep_labels, rng)
+        training = ~away | (protocol == "graph")
+        splits.append(Split(protocol, draw, test, training, pool, subjects, settings.seed))
+    return splits
+
+
+def choose_budgets(settings: EvaluateSettings, splits: list[Split], stages: int) -> list[float]:
+    """The budgets that every split can afford, smallest first."""
+    poorest = min(splits, key=lambda split: split.available)
+    budgets = settings.budgets or [
+        budget for budget in _DEFAULT_BUDGETS if budget == 1 or poorest.size(budget) >= 2 * stages
+    ]
+    for budget in budgets:
+        name, size = budget_name(budget), poorest.size(budget)
+        if size < stages:
+            raise InputError(
+                f"A budget of {name} gives {counted(size, 'labelled subject')}, too few for "
+                f"{stages} stages. Each stage needs one at least."
+            )
+        if size > poorest.available:
+            raise InputError(
+                f"A budget of {name} is more than the {poorest.available:,} labelled subjects that "
+                "are left beside a test set. For a share, write 0.3 or 30%."
+            )
+    return sorted(set(budgets), key=poorest.size)
+
+
+def budget_name(budget: float) -> str:
+    """``30%`` or ``120``."""
+    return f"{100 * budget:g}%" if budget <= 1 else f"{budget:.0f}"
+
+
+def _folds(
+    cohort: Cohort, settings: EvaluateSettings, protocol: Protocol, repeat: int
+) -> np.ndarray:
+    if protocol != "sites":
+        rng = numpy_stream(settings.seed, "test", repeat)
+        return subject_folds(cohort.labels, cohort.subjects, settings.folds, rng)
+    if cohort.sites is None:
+        raise InputError("The sites protocol needs sites. Name their column with --site.")
+    folds = site_folds(cohort.labels, cohort.subjects, cohort.sites, settings.folds)
+    if folds.max() == 0:
+        raise InputError("The sites protocol needs two labelled sites with no subject in common.")
+    return folds

@@ -1,0 +1,122 @@
+"""The figures of an evaluation, from its tables."""
+
+from collections.abc import Iterator
+from itertools import cycle
+
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from matchad.report.figures import confusion_figure
+from matchad.report.findings import Findings
+from matchad.report.style import ACCENT, MUTED, clipped, styled
+
+_KAPPA = "Kappa on test subjects, with 95% interval"
+_CURVES = 6
+
+
+def comparison_figures(found: Findings) -> Iterator[tuple[str, Figure]]:
+    """The figures that the findings have rows for, by name."""
+    method, board = found.method, found.board
+    if len(board):
+        title = f"With {board['labels'].max():,} labelled subjects"
+        yield "leaderboard", _forest(board, board["method"], title, board["method"] == method)
+    if found.rivals["budget"].nunique() > 1:
+        yield "label_curve", _label_curve(found.rivals, method)
+    if len(parts := found.ablations):
+        parts = parts[parts["labels"].isin(parts["labels"].quantile([0, 0.5, 1], "nearest"))]
+        names = parts["method"].str.removeprefix("no_") + parts["labels"].map(
+            ", {:,} labels".format
+        )
+        label = "Kappa that the part adds, with 95% interval"
+        marked = (parts["kappa_lead_low"] > 0) | (parts["kappa_lead_high"] < 0)
+        yield "ablation", _forest(parts, names, "Each part of matchad", marked, "kappa_lead", label)
+    if len(found.swept):
+        yield "sensitivity", _sensitivity(found.swept)
+    if len(sets := found.by_features):
+        yield "features", _forest(sets, sets["features"], f"{method}, by features")
+    if len(found.subgroups):
+        yield "subgroups", _forest(found.subgroups, found.subgroup_names, f"{method}, by subgroup")
+    if len(counts := found.at_top(found.confusion)):
+        stages = [str(name) for name in counts["label"].unique()]
+        matrix = counts["n"].to_numpy().reshape(len(stages), -1).tolist()
+        yield "confusion", confusion_figure(matrix, stages, f"{method}, all draws")
+
+
+@styled
+def _forest(
+    table: pd.DataFrame,
+    names: pd.Series,
+    title: str,
+    marked: pd.Series | None = None,
+    score: str = "kappa",
+    label: str = _KAPPA,
+) -> Figure:
+    figure = Figure(figsize=(6.4, 1.2 + 0.24 * len(table)), layout="constrained")
+    axes, places = figure.subplots(), range(len(table))
+    colours = ACCENT if marked is None else [ACCENT if mark else MUTED for mark in marked]
+    axes.axvline(0, color="black", linewidth=0.6)
+    axes.hlines(places, table[f"{score}_low"], table[f"{score}_high"], colors=colours)
+    axes.scatter(table[score], places, color=colours, s=22, zorder=3)
+    axes.set_yticks(places, [clipped(name) for name in names])
+    axes.set(ylim=(len(table) - 0.4, -0.6), xlabel=label, title=title)
+    axes.grid(axis="x")
+    return figure
+
+
+@styled
+def _label_curve(scores: pd.DataFrame, method: str) -> Figure:
+    """``method`` with its interval, the best of the rest by name, and the others in grey."""
+    figure = Figure(figsize=(7.2, 4.2), layout="constrained")
+    axes = figure.subplots()
+    ranking = scores.groupby("method")["kappa"].mean().sort_values(ascending=False).index
+    named = list(dict.fromkeys([method, *ranking[:_CURVES], "paper"]))
+    colours, lines = cycle(colormaps["Dark2"](range(8))), {}
+    for name in sorted(ranking, key=lambda name: name != method):
+        own = scores[scores["method"] == name]
+        curve = own["labels"], own["kappa"]
+        if name == method:
+            axes.fill_between(
+                curve[0], own["kappa_low"], own["kappa_high"], color=ACCENT, alpha=0.12
+            )
+            (lines[name],) = axes.plot(*curve, "o-", color=ACCENT, linewidth=2.5, zorder=4)
+        elif name in named:
+            (lines[name],) = axes.plot(*curve, ".-", color=next(colours), linewidth=1.2, zorder=3)
+        else:
+            (lines["others"],) = axes.plot(*curve, color="#cfd4d9", linewidth=0.8)
+    order = sorted(lines, key=lambda name: name == "others")
+    figure.legend([lines[name] for name in order], order, loc="outside right upper")
+    _label_axis(axes)
+    axes.set(ylabel="Kappa on test subjects", title="Kappa by the number of labels")
+    return figure
+
+
+def _label_axis(axes: Axes) -> None:
+    axes.set(xscale="log", xlabel="Labelled subjects")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.grid()
+
+
+@styled
+def _sensitivity(scores: pd.DataFrame) -> Figure:
+    """A panel for each setting, with a line for each budget."""
+    sweeps = scores.groupby(["method", "setting"], sort=False)
+    columns = min(2, len(sweeps))
+    rows = -(-len(sweeps) // columns)
+    figure = Figure(figsize=(7.2, max(3.6, 2.8 * rows)), layout="constrained")
+    shades = colormaps["viridis"].resampled(scores["budget"].nunique() + 1)
+    colours, lines = {name: shades(i) for i, name in enumerate(scores["budget"].unique())}, {}
+    for place, ((method, setting), sweep) in enumerate(sweeps):
+        axes = figure.add_subplot(rows, columns, place + 1)
+        for budget, own in sweep.groupby("budget", sort=False):
+            (lines[budget],) = axes.plot(own["value"], own["kappa"], ".-", color=colours[budget])
+        axes.set(xlabel=setting, ylabel="Kappa", title=method)
+        axes.grid(axis="y")
+    figure.legend(
+        list(lines.values()), list(map(str, lines)), loc="outside right upper", title="Labels"
+    )
+    return figure

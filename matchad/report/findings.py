@@ -1,0 +1,188 @@
+"""What an evaluation found, by protocol and feature set, as sentences and tables of text."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from matchad.errors import counted, listing
+from matchad.report.text import TextTable, estimate, number, p_value
+
+PROTOCOLS = {
+    "graph": "Test subjects in training, without their labels",
+    "unseen": "Test subjects unseen until prediction",
+    "sites": "Whole sites unseen until prediction",
+}
+_MOST_BUDGETS = 7
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The rows of one protocol and one feature set."""
+
+    method: str
+    scores: pd.DataFrame
+    """With the columns of the comparisons."""
+    by_features: pd.DataFrame
+    """The scores of ``method`` under each feature set of the protocol; in its first set only."""
+    subgroups: pd.DataFrame
+    confusion: pd.DataFrame
+
+    @property
+    def protocol(self) -> str:
+        return str(self.scores["protocol"].iloc[0])
+
+    @property
+    def features(self) -> str:
+        return str(self.scores["features"].iloc[0])
+
+    @property
+    def title(self) -> str:
+        return PROTOCOLS[self.protocol] + ("" if self.features == "all" else f"; {self.features}")
+
+    @cached_property
+    def rivals(self) -> pd.DataFrame:
+        """All but the ablations and sweeps."""
+        return self.scores[(self.scores["setting"] == "") & (self.scores["kind"] != "ablation")]
+
+    @cached_property
+    def ablations(self) -> pd.DataFrame:
+        compared = (self.scores["kind"] == "ablation") & self.scores["kappa_lead"].notna()
+        return self.scores[compared].sort_values("method", kind="stable")
+
+    @cached_property
+    def swept(self) -> pd.DataFrame:
+        return self.scores[self.scores["setting"] != ""]
+
+    @cached_property
+    def board(self) -> pd.DataFrame:
+        """The rivals at the largest budget, best first."""
+        return self.at_top(self.rivals).sort_values("kappa", ascending=False, kind="stable")
+
+    def at_top(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The rows at the largest budget."""
+        return table[table["budget"] == self.scores["budget"].iloc[self.scores["labels"].argmax()]]
+
+    def sentences(self) -> list[str]:
+        """How ``method`` did, against whom, and whether unlabelled subjects helped."""
+        own, said = self.board["method"] == self.method, []
+        for row in self.board[own].to_dict("records"):
+            kappa, interval = estimate(row, "kappa")
+            said.append(
+                f"With {counted(row['labels'], 'labelled subject')}, {self.method} reaches a kappa "
+                f"of {kappa} ({interval}) on {counted(row['subjects'], 'test subject')}."
+            )
+        if said and len(others := self.board[~own]):
+            behind, ahead = others["kappa_lead_low"] > 0, others["kappa_lead_high"] < 0
+            groups = {
+                "Ahead of it in kappa": others[ahead],
+                "Too close to call": others[~behind & ~ahead],
+                "Behind it": others[behind],
+            }
+            said += [
+                f"{how}: {listing(rows['method'], 4)}." for how, rows in groups.items() if len(rows)
+            ]
+        unlabelled = self.ablations[self.ablations["method"] == "no_unlabelled"]
+        for row in unlabelled.head(1).to_dict("records"):
+            low, high = row["kappa_lead_low"], row["kappa_lead_high"]
+            verdict = (
+                "helped" if low > 0 else "did harm" if high < 0 else "made no clear difference"
+            )
+            lead, interval = estimate(row, "kappa_lead")
+            said.append(
+                f"With {row['labels']:,} labels, unlabelled subjects {verdict}: they add {lead} "
+                f"({interval}) to matchad's kappa."
+            )
+        return said
+
+    def tables(self) -> list[TextTable]:
+        """The leaderboard, and whichever other tables have rows."""
+        tables = [
+            self._leaderboard(),
+            _by_budget(self.rivals, self.rivals["method"], "Kappa, by labels", "kappa", self.board),
+            _by_budget(
+                self.ablations,
+                self.ablations["method"].str.removeprefix("no_"),
+                "Kappa added by",
+                "kappa_lead",
+                fewest=1,
+            ),
+            _by_budget(
+                self.swept,
+                self.swept["method"] + ", " + self.swept["setting"] + " " + self.swept["value"],
+                "Kappa, by setting",
+                "kappa",
+                fewest=1,
+            ),
+            _kappas(self.by_features, self.by_features["features"], f"{self.method}, by features"),
+            _kappas(self.subgroups, self.subgroup_names, f"{self.method}, by subgroup"),
+        ]
+        return [table for table in tables if len(table.rows) > 1]
+
+    @property
+    def subgroup_names(self) -> pd.Series:
+        return self.subgroups["column"].astype(str) + ": " + self.subgroups["subgroup"].astype(str)
+
+    def _leaderboard(self) -> TextTable:
+        title = f"With {self.scores['labels'].max():,} labels"
+        rows = [[title, "kappa", "95% interval", "accuracy", "balanced", "AUROC", "p", "seconds"]]
+        for row in self.board.to_dict("records"):
+            others = (number(row[name]) for name in ("accuracy", "balanced_accuracy", "auroc"))
+            tail = p_value(row["p_holm"]), number(row["seconds"], 1)
+            rows.append([row["method"], *estimate(row, "kappa"), *others, *tail])
+        note = f"p: McNemar's test of accuracy against {self.method}, with Holm's correction."
+        return TextTable(rows, note if len(rows) > 2 else "")
+
+
+def findings(
+    method: str,
+    scores: pd.DataFrame,
+    comparisons: pd.DataFrame,
+    subgroups: pd.DataFrame,
+    confusion: pd.DataFrame,
+) -> list[Findings]:
+    """Split an evaluation's tables. A feature set with a single score gets no part of its own."""
+    scores, found = scores.merge(comparisons, how="left"), []
+    for protocol, tried in scores.groupby("protocol", sort=False):
+        own = tried[(tried["method"] == method) & (tried["setting"] == "")]
+        own = own[own["labels"] == tried["labels"].max()]
+        for place, (features, rows) in enumerate(tried.groupby("features", sort=False)):
+            if place and len(rows) == 1:
+                continue
+            key = pd.Series(
+                {"protocol": protocol, "features": features, "method": method, "setting": ""}
+            )
+            groups, counts = (t[(t[key.index] == key).all(axis=1)] for t in (subgroups, confusion))
+            sets = own if place == 0 and len(own) > 1 else own[:0]
+            found.append(Findings(method, rows, sets, groups[groups["kappa"].notna()], counts))
+    return found
+
+
+def _by_budget(
+    table: pd.DataFrame,
+    names: pd.Series,
+    title: str,
+    score: str,
+    order: pd.DataFrame | None = None,
+    fewest: int = 2,
+) -> TextTable:
+    """A column for each of some budgets, headed by its number of labels."""
+    labels = table.groupby("budget", sort=False)["labels"].max()
+    if len(labels) < fewest:
+        return TextTable([])
+    labels = labels.iloc[
+        np.unique(np.linspace(0, len(labels) - 1, _MOST_BUDGETS).round().astype(int))
+    ]
+    wide = table.assign(name=names).pivot(index="name", columns="budget", values=score)
+    listed = dict.fromkeys([*([] if order is None else order["method"]), *names])
+    rows = [[name, *map(number, wide[labels.index].loc[name].tolist())] for name in listed]
+    return TextTable([[title, *(f"{count:,}" for count in labels)], *rows])
+
+
+def _kappas(table: pd.DataFrame, names: pd.Series, title: str) -> TextTable:
+    rows = [
+        [name, f"{row['subjects']:,}", *estimate(row, "kappa"), number(row["accuracy"])]
+        for name, row in zip(names, table.to_dict("records"), strict=True)
+    ]
+    return TextTable([[title, "subjects", "kappa", "95% interval", "accuracy"], *rows])
