@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from matchad.errors import InputError, suggestion
-from matchad.evaluation.settings import EvaluateSettings
 from matchad.settings import (
     PAPER,
     DataSettings,
+    EvaluateSettings,
     PredictSettings,
     Settings,
     SimulateSettings,

@@ -11,9 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from matchad.cli.arguments import parse
 from matchad.errors import InputError, Terminated, counted
-from matchad.evaluation.settings import EvaluateSettings
 from matchad.runs.config import D, resolve
-from matchad.settings import PredictSettings, SimulateSettings, TrainSettings, validate
+from matchad.settings import (
+    EvaluateSettings,
+    PredictSettings,
+    SimulateSettings,
+    TrainSettings,
+    validate,
+)
 
 if TYPE_CHECKING:
     from matchad.cohort.cohort import Cohort

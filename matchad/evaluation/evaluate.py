@@ -11,8 +11,7 @@ from matchad.errors import InputError
 from matchad.evaluation.plan import make_plan
 from matchad.evaluation.results import Evaluation, tabulate
 from matchad.evaluation.runner import on_cluster, run_cells
-from matchad.evaluation.settings import EvaluateSettings
-from matchad.settings import DataSettings, validate
+from matchad.settings import DataSettings, EvaluateSettings, validate
 
 
 def evaluate(

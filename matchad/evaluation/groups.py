@@ -9,7 +9,7 @@ from matchad.cohort.cohort import Cohort
 from matchad.cohort.names import DICTIONARY, fold, match, require, usual
 from matchad.cohort.stages import UNLABELLED
 from matchad.errors import InputError, listing, suggestion
-from matchad.evaluation.settings import EvaluateSettings
+from matchad.settings import EvaluateSettings
 
 ALL = "all"
 _MOST_LEVELS = 10

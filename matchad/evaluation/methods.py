@@ -7,8 +7,15 @@ from typing import Any, get_args
 from matchad.cohort.cohort import Cohort
 from matchad.errors import InputError, listing, suggestion
 from matchad.evaluation.baselines import BASELINES, Baseline
-from matchad.evaluation.settings import PAPER_GRIDS, EvaluateSettings
-from matchad.settings import FitSettings, Method, ModelSettings, split_commas, validate
+from matchad.settings import (
+    PAPER_GRIDS,
+    EvaluateSettings,
+    FitSettings,
+    Method,
+    ModelSettings,
+    split_commas,
+    validate,
+)
 
 _UNTRAINED = {"rounds": 1, "steps": 1}  # where no answer depends on the networks
 ABLATIONS: dict[str, dict[str, Any]] = {

@@ -13,7 +13,7 @@ from matchad.evaluation.baselines import Baseline
 from matchad.evaluation.groups import ALL, feature_set, subgroups
 from matchad.evaluation.methods import ABLATIONS, Own, choose_methods, sweeps
 from matchad.evaluation.protocols import Split, budget_name, choose_budgets, draw_splits
-from matchad.evaluation.settings import PAPER_GRIDS, EvaluateSettings, Protocol
+from matchad.settings import PAPER_GRIDS, EvaluateSettings, Protocol
 from matchad.training.fit import accelerator
 from matchad.training.randomness import numpy_stream
 

@@ -7,7 +7,7 @@ import numpy as np
 from matchad.cohort.cohort import Cohort
 from matchad.cohort.stages import UNLABELLED
 from matchad.errors import InputError, counted
-from matchad.evaluation.settings import EvaluateSettings, Protocol
+from matchad.settings import EvaluateSettings, Protocol
 from matchad.training.randomness import numpy_stream
 from matchad.training.splits import mask_labels, site_folds, subject_folds
 

@@ -111,7 +111,7 @@ def _sensitivity(scores: pd.DataFrame) -> Figure:
     shades = colormaps["viridis"].resampled(scores["budget"].nunique() + 1)
     colours, lines = {name: shades(i) for i, name in enumerate(scores["budget"].unique())}, {}
     for place, ((method, setting), sweep) in enumerate(sweeps):
-        axes = figure.add_subplot(rows, columns, place + 1)
+        axes = figure.add_subplot(rows, columns, place + 1, sharey=next(iter(figure.axes), None))
         for budget, own in sweep.groupby("budget", sort=False):
             (lines[budget],) = axes.plot(own["value"], own["kappa"], ".-", color=colours[budget])
         axes.set(xlabel=setting, ylabel="Kappa", title=method)

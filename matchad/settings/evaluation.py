@@ -1,10 +1,12 @@
-"""The settings of ``matchad evaluate``. No torch."""
+"""The settings of ``matchad evaluate``."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_serializer, field_validator
 
-from matchad.settings import DataSettings, ModelSettings, Names, RunSettings, split_commas
+from matchad.settings.base import Names, split_commas
+from matchad.settings.commands import DataSettings, RunSettings
+from matchad.settings.model import ModelSettings
 
 PAPER_BUDGETS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 PAPER_GRIDS = {"alpha": (0.1, 0.2, 0.3, 0.5, 0.7, 0.9), "k": (5, 10, 15, 20, 25, 30)}

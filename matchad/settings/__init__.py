@@ -1,0 +1,41 @@
+"""Every setting, with its type, range, default and help text. No torch."""
+
+from matchad.settings.base import Settings, flat_fields, split_commas, validate
+from matchad.settings.commands import (
+    DEFAULT_BLOCKS,
+    OTHER,
+    Block,
+    DataSettings,
+    FitSettings,
+    PredictSettings,
+    ReadSettings,
+    SimulateSettings,
+    TrainerSettings,
+    TrainSettings,
+)
+from matchad.settings.evaluation import PAPER_GRIDS, EvaluateSettings, Protocol
+from matchad.settings.model import MIN_SUBJECTS, PAPER, Method, ModelSettings
+
+__all__ = [
+    "DEFAULT_BLOCKS",
+    "MIN_SUBJECTS",
+    "OTHER",
+    "PAPER",
+    "PAPER_GRIDS",
+    "Block",
+    "DataSettings",
+    "EvaluateSettings",
+    "FitSettings",
+    "Method",
+    "ModelSettings",
+    "PredictSettings",
+    "Protocol",
+    "ReadSettings",
+    "Settings",
+    "SimulateSettings",
+    "TrainSettings",
+    "TrainerSettings",
+    "flat_fields",
+    "split_commas",
+    "validate",
+]

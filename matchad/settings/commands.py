@@ -1,0 +1,144 @@
+"""The settings of ``train``, ``predict``, ``prepare`` and ``simulate``."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from matchad.settings.base import Names, Settings, split_commas
+from matchad.settings.model import PAPER, Method, ModelSettings
+
+Block = Literal[
+    "mri", "csf", "plasma", "pet", "demographics", "history", "cognition", "staging", "other"
+]
+Blocks = Annotated[tuple[Block, ...], BeforeValidator(split_commas)]
+DEFAULT_BLOCKS: tuple[Block, ...] = ("mri", "csf", "demographics")
+OTHER = "other"
+
+
+class TrainerSettings(Settings):
+    """Where Lightning trains."""
+
+    accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
+    """auto takes a CUDA GPU where there is one"""
+    devices: int = 1
+    """devices to train on; only 1 is supported"""
+
+    @field_validator("devices")
+    @classmethod
+    def _one_device(cls, devices: int) -> int:
+        if devices != 1:
+            raise ValueError("training runs on one device")
+        return devices
+
+
+class RunSettings(Settings):
+    """What fitting and evaluating share."""
+
+    method: Method = "matchad"
+    """matchad, or paper for MATCH-AD as printed"""
+    keep_labels: float | None = Field(None, gt=0)
+    """mask all but this share (up to 1) or count of labelled subjects, and score on the rest"""
+    seed: int = Field(0, ge=0)
+    """seed of the mask, the folds and the training"""
+    model: ModelSettings = ModelSettings()
+    trainer: TrainerSettings = TrainerSettings()
+
+    @field_validator("keep_labels")
+    @classmethod
+    def _share_or_count(cls, value: float | None) -> float | None:
+        if value is not None and value > 1 and not value.is_integer():
+            raise ValueError("give a share up to 1, or a whole number of subjects")
+        return value
+
+
+class FitSettings(RunSettings):
+    """How a cohort is fitted. ``model`` starts from the method's own defaults."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _method_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
+        overrides = values.get("model", {})
+        if values.get("method") == "paper" and isinstance(overrides, dict):
+            return values | {"model": PAPER | overrides}
+        return values
+
+
+class ReadSettings(Settings):
+    """What the files' columns mean, and which rows and columns to use."""
+
+    label: str | None = None
+    """column of stages, if not named label, diagnosis, dx or stage"""
+    id: str | None = None
+    """column of row ids, if not named id"""
+    subject: str | None = None
+    """column that groups one person's visits"""
+    site: str | None = None
+    """column of sites; adds a score with whole sites held out"""
+    stages: Names = ()
+    """the stages, mildest first, such as CN,MCI,AD"""
+    features: Blocks = ()
+    """blocks to use: mri, csf, plasma, pet, demographics, history, cognition, staging, other.
+    By default mri,csf,demographics for NACC and ADNI, and all of a plain table"""
+    require: Blocks = ()
+    """drop the rows that have no value in one of these blocks"""
+    drop: Names = ()
+    """columns to leave out"""
+    keep: Names = ()
+    """columns to use although they would be left out"""
+    categorical: Names = ()
+    """columns to read as categories although they hold numbers"""
+    visits: Literal["first", "all"] | None = None
+    """first for one row per person, or all. By default first for NACC, and otherwise all"""
+    window: int = Field(183, ge=0, le=36500)
+    """most days between a NACC or ADNI measurement and its visit"""
+
+
+class DataSettings(ReadSettings):
+    """Which files to read, and how."""
+
+    data: Annotated[
+        tuple[Path, ...],
+        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    ] = ()
+    """tables, or a folder of them: CSV, TSV, Excel or Parquet"""
+
+    @property
+    def reading(self) -> ReadSettings:
+        """The settings without the paths, as a saved model keeps them."""
+        return ReadSettings(**self.model_dump(include=set(ReadSettings.model_fields)))
+
+
+class TrainSettings(FitSettings, DataSettings):
+    """All that ``matchad train`` needs to repeat a run."""
+
+
+class PredictSettings(Settings):
+    """What ``matchad predict`` does otherwise than training did."""
+
+    id: str | None = None
+    """column of row ids, if not as in training"""
+    label: str | None = None
+    """column to copy into 'given'; it never affects a stage"""
+    visits: Literal["first", "all"] | None = None
+    """first for one row per person, or all. By default as in training"""
+    any_units: bool = False
+    """accept a column whose values are far larger or smaller than in training"""
+
+
+class SimulateSettings(Settings):
+    """What ``matchad simulate`` writes."""
+
+    format: Literal["table", "nacc", "adni"] = "table"
+    """table, or the layout of nacc's or adni's files"""
+    subjects: int = Field(1000, ge=1, le=5_000_000)
+    """number of subjects"""
+    labelled: float = Field(0.3, ge=0, le=1)
+    """share of a table's subjects with a diagnosis"""
+    seed: int = Field(0, ge=0)
+    """seed of the sample; all seeds draw from one population"""

@@ -1,0 +1,107 @@
+"""The methods, their parts, and each one's defaults."""
+
+from typing import Any, Literal
+
+from pydantic import (
+    Field,
+)
+
+from matchad.settings.base import Settings, Widths
+
+MIN_SUBJECTS = 5
+"""Fewest subjects behind any landmark or category name that a saved model keeps."""
+
+
+Method = Literal["matchad", "paper"]
+
+
+class ModelSettings(Settings):
+    """The parts of the method. The defaults are those of ``matchad``; ``PAPER`` has the rest."""
+
+    folds: int = Field(5, ge=2, le=20)
+    """folds for out-of-fold scores; each has its own ensemble member"""
+    scaling: Literal["soft", "robust"] = "soft"
+    """soft: scale, clip softly, then impute; robust: impute, then scale by median and IQR"""
+    impute_neighbors: int = Field(25, ge=1)
+    """subjects averaged to fill a missing value"""
+    impute_donors: int = Field(2048, ge=1)
+    """most rows searched for those subjects"""
+    hot_deck: bool = True
+    """learn from labelled rows with their gaps copied from one subject, so gaps do not show"""
+    feature_weights: bool = True
+    """weight each feature by its correlation with the stages"""
+    prior: bool = True
+    """seed unlabelled subjects with ridge models, not uniformly"""
+    hidden: Widths = (128, 64, 32)
+    """widths of the encoder's layers; the last is the embedding. With none, the features are"""
+    batch_norm: bool = False
+    """normalise batches between layers"""
+    corruption: float = Field(0.25, ge=0, lt=1)
+    """share of input cells swapped with another subject's"""
+    ensemble: bool = True
+    """build the final graph on all members' embeddings, not on the last member's alone"""
+    k: int = Field(15, ge=1)
+    """neighbours of each subject in the graph"""
+    symmetric: bool = False
+    """symmetric graph (eq. 6 and 7), not a directed one with rows that sum to 1"""
+    alpha: float = Field(0.3, ge=0, le=0.99)
+    """weight of the neighbours against a subject's own seed"""
+    decision: Literal["kappa", "likeliest"] = "kappa"
+    """choose the stage that maximises expected kappa (this needs the prior), or the likeliest"""
+    pretrain_epochs: int = Field(0, ge=0)
+    """epochs of the autoencoder alone"""
+    pretrain_batch_size: int = Field(64, ge=4)
+    """rows in a pre-training batch"""
+    rounds: int = Field(4, ge=1)
+    """rounds of joint training"""
+    steps: int = Field(30, ge=1)
+    """gradient steps in a round"""
+    batch_size: int = Field(256, ge=4)
+    """rows in a joint step; the paper method takes the whole cohort instead"""
+    tolerance: float = Field(0.0, ge=0, le=1)
+    """stop once a round changes the stage of less than this share of rows"""
+    learning_rate: float = Field(3e-3, gt=0, le=1)
+    """peak learning rate"""
+    weight_decay: float = Field(0.1, ge=0)
+    """weight decay (lambda 1)"""
+    kl_weight: float = Field(0.0, ge=0)
+    """weight of the KL term in L_AE (lambda 2)"""
+    head_weight: float = Field(1.0, ge=0)
+    """weight of a linear head's cross-entropy against the seeds; the paper method has none"""
+    propagation_weight: float = Field(1.0, ge=0)
+    """weight of L_prop (beta 1)"""
+    transport_weight: float = Field(0.1, ge=0)
+    """weight of L_OT (beta 2)"""
+    smoothness_weight: float = Field(0.1, ge=0)
+    """weight of L_smooth (beta 3)"""
+    entropy: float = Field(0.1, gt=0, le=1)
+    """Sinkhorn regularisation, as a share of the mean cost"""
+    cloud_size: int = Field(32, ge=1, le=2048)
+    """most rows of a stage that enter a Sinkhorn problem"""
+
+
+PAPER: dict[str, Any] = {
+    "scaling": "robust",
+    "impute_neighbors": 5,
+    "impute_donors": 8192,
+    "hot_deck": False,
+    "feature_weights": False,
+    "prior": False,
+    "batch_norm": True,
+    "corruption": 0.0,
+    "ensemble": False,
+    "symmetric": True,
+    "alpha": 0.2,
+    "decision": "likeliest",
+    "pretrain_epochs": 100,
+    "rounds": 10,
+    "steps": 1,
+    "tolerance": 0.001,
+    "learning_rate": 1e-3,
+    "weight_decay": 1e-5,
+    "kl_weight": 1e-2,
+    "head_weight": 0.0,
+    "smoothness_weight": 0.0,
+    "entropy": 0.05,
+    "cloud_size": 256,
+}

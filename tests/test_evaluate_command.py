@@ -1,0 +1,98 @@
+import os
+import signal
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from distributed import LocalCluster
+
+from matchad.cohort.simulate.table import simulate_table
+from matchad.evaluation import runner
+
+OPTIONS = [
+    *("--methods", "paper,gradient_boosting,logistic_regression", "--budgets", "20,100%"),
+    *("--draws", 2, "--feature-sets", "all", "--sweep", "k=5,10", "--model.rounds", 1),
+    *("--model.steps", 3, "--model.pretrain_epochs", 1),
+]
+
+
+@pytest.fixture(scope="module")
+def first(cli, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("evaluate")
+    table = simulate_table(150, seed=0, labelled=0.8)
+    table.loc[table["label"].first_valid_index(), "id"] = "=1+1"
+    table.to_csv(folder / "cohort.csv", index=False)
+    run = cli("evaluate", folder / "cohort.csv", *OPTIONS, "--jobs", 1, "--out", folder / "run")
+    run.folder, run.again = folder / "run", ["evaluate", "--config", folder / "run/config.yaml"]
+    return run
+
+
+def assert_same(folder, other):
+    assert Path(folder, "predictions.csv").read_text() == (other / "predictions.csv").read_text()
+    ours, theirs = (
+        pd.read_csv(Path(f, "scores.csv")).drop(columns="seconds") for f in (folder, other)
+    )
+    pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
+
+
+def test_the_leaderboard_tables_and_figures(first):
+    assert first.code == 0 and "16 fits" in first.out and "left" in first.err
+    scores = pd.read_csv(first.folder / "scores.csv").query("budget == '100%' and setting.isna()")
+    board = [line.split()[:2] for line in first.out.split("seconds\n")[1].splitlines()[:4]]
+    ranked = scores.sort_values("kappa", ascending=False)
+    assert board == [[row.method, f"{row.kappa:.3f}"] for row in ranked.itertuples()]
+    assert all("method" in pd.read_csv(path) for path in first.folder.glob("*.csv"))
+    drawn = {path.stem.removesuffix("_graph") for path in first.folder.glob("figures/*.pdf")}
+    assert drawn == {"leaderboard", "label_curve", "sensitivity", "subgroups", "confusion"}
+
+
+def test_several_processes_give_the_same_scores(cli, first):
+    assert cli(*first.again, "--jobs", 2, "--out", "run").code == 0
+    assert_same("run", first.folder)
+
+
+def test_a_dask_cluster_gives_the_same_scores(cli, first):
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": "dask"}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **local) as cluster:
+        assert cli(*first.again, "--cluster", cluster.scheduler_address, "--out", "run").code == 0
+        assert cluster.scheduler.n_tasks >= 16
+    assert_same("run", first.folder)
+
+
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_an_interrupted_run_continues_to_the_same_scores(cli, first, monkeypatch, stop, code):
+    ran, run_cell = [], runner.run_cell
+
+    def counting(cell):
+        ran.append(cell)
+        if len(ran) == 6:
+            os.kill(os.getpid(), stop)
+        return run_cell(cell)
+
+    monkeypatch.setattr(runner, "run_cell", counting)
+    broken = cli(*first.again, "--jobs", 1, "--out", "run")
+    assert broken.code == code and "matchad evaluate --resume run" in broken.err
+    next(Path("run/cells").iterdir()).write_bytes(b"")  # as a power cut can leave it
+    assert "not a run of 'matchad train'" in cli("train", "--resume", "run", full=True).err
+    assert cli("evaluate", "--resume", "run", "--jobs", 1).code == 0
+    assert len(ran) == 16 + 2
+    assert_same("run", first.folder)
+
+
+def test_a_failed_cell_is_reported_and_can_be_tried_again(cli, first, monkeypatch):
+    run_cell = runner.run_cell
+    with monkeypatch.context() as patch:
+        patch.setattr(runner, "run_cell", lambda c: 1 / 0 if c.name == "paper" else run_cell(c))
+        run = cli(*first.again, "--jobs", 1, "--out", "run")
+    assert "4 fits failed" in run.out and "ZeroDivisionError" in run.out
+    assert "paper" not in set(pd.read_csv("run/scores.csv")["method"])
+    assert cli("evaluate", "--resume", "run", "--jobs", 1).code == 0
+    assert_same("run", first.folder)
+
+
+@pytest.mark.parametrize(
+    "options", [["--budgets", "2"], ["--methods", "xgboost"], ["--protocols", "sites"]]
+)
+def test_a_refusal_leaves_no_folder(cli, first, options):
+    run = cli(*first.again, *options, "--out", "run")
+    assert run.code == 2 and run.err.count("\n") == 1 and not Path("run").exists()
