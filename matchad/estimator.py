@@ -19,7 +19,7 @@ from matchad.errors import InputError, listing
 from matchad.inference.model import Model
 from matchad.inference.model_file import load_model, save_model
 from matchad.inference.predictions import Predictions
-from matchad.settings import FitSettings, validate
+from matchad.settings import FitSettings, used_by, validate
 
 
 class MatchAD(ClassifierMixin, BaseEstimator):
@@ -28,7 +28,8 @@ class MatchAD(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     method
-        ``"matchad"``, or ``"paper"`` for MATCH-AD as printed.
+        ``"matchad"``; ``"paper"``, for MATCH-AD as printed; ``"dssl"``; or one of DSSL's baselines:
+        ``"mixmatch"``, ``"fixmatch"``, ``"simple"``, ``"ccssl"``, ``"lassl"``, ``"supervised"``.
     stages
         The stages, mildest first. Numbers, ordered categoricals and the field's usual names order
         themselves. Other names are unordered classes.
@@ -124,7 +125,9 @@ class MatchAD(ClassifierMixin, BaseEstimator):
         """Read a model that ``save`` or ``matchad train`` wrote."""
         model = load_model(Path(path))
         stages = model.stages.names if model.stages.ordered else None
-        estimator = cls(model.method, stages, settings=model.settings.model_dump())
+        estimator = cls(
+            model.method, stages, settings=used_by(model.method, model.settings.model_dump())
+        )
         estimator._adopt(model)
         return estimator
 

@@ -17,6 +17,7 @@ torch.set_num_threads(1)
 
 QUICK = {
     "matchad": {"rounds": 2, "steps": 5},
+    "dssl": {"rounds": 2, "steps": 25, "batch_size": 32, "learning_rate": 0.01},
     "paper": {"pretrain_epochs": 3, "rounds": 2},
 }
 
@@ -27,9 +28,9 @@ def scratch_directory(tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
-@pytest.fixture(params=["matchad", "paper"])
+@pytest.fixture(params=list(QUICK))
 def quick(request):
-    """Each method, with few enough steps for a test of anything but accuracy."""
+    """Each kind of method, with few enough steps for a test of anything but accuracy."""
     return {"method": request.param, "settings": QUICK[request.param]}
 
 

@@ -152,6 +152,7 @@ def test_a_part_of_the_graph_without_labels_is_flagged(method):
     assert model.predictions_["flag"].tolist() == [""] * 3 + ["unreached"] * 3
 
 
+@pytest.mark.parametrize("quick", ["matchad", "paper"], indirect=True)
 def test_a_new_subject_among_the_unreached_is_flagged(quick):
     x = np.repeat([[0.0], [1], [3]], 40, axis=0) + np.linspace(0, 0.2, 120)[:, None]
     model = MatchAD(**quick).fit(x, np.repeat([0, 1, -1], 40))
@@ -179,7 +180,7 @@ def test_gaps_and_new_categories_are_flagged(xy):
     [
         ({}, TRUTH[:5], "60 rows, but y has 5"),
         ({}, X[:, 0], "60 different labels"),
-        ({"method": "papr"}, TRUTH, "'matchad' or 'paper'"),
+        ({"method": "papr"}, TRUTH, "'matchad', 'paper'"),
         ({"settings": {"alpah": 0.3}}, TRUTH, "Did you mean 'model.alpha'"),
         ({"stages": [0, 1]}, TRUTH, "'2' on row 2, which is not one of the stages"),
     ],

@@ -14,7 +14,7 @@ import matchad
 from matchad.cohort.arrays import cohort_of
 from matchad.evaluation import cells
 from matchad.evaluation.baselines import BASELINES, Baseline
-from matchad.evaluation.groups import feature_set
+from matchad.evaluation.groups import feature_sets
 from matchad.evaluation.plan import make_plan
 from matchad.evaluation.protocols import draw_splits
 from matchad.evaluation.significance import holm, mcnemar
@@ -78,8 +78,9 @@ def test_shuffled_labels_score_near_zero_for_every_method_under_every_protocol()
     y = rng.choice(3, 600, p=[0.6, 0.25, 0.15])
     x = np.where(rng.random((600, 5)) < 0.05, np.nan, rng.normal(size=(600, 5)) + 2 * y[:, None])
     options = {"protocols": PROTOCOLS, "budgets": 1, "folds": 2, "shuffle_labels": True}
+    options["methods"] = ["paper", "baselines", "ablations", "networks"]
     scores = matchad.evaluate(x, y, sites=np.arange(600) % 4, **options, **QUICK).scores
-    assert scores.groupby("protocol").size().tolist() == [24] * 3
+    assert scores.groupby("protocol").size().tolist() == [31] * 3
     assert scores["kappa"].abs().max() < 0.1 and abs(scores["kappa"].mean()) < 0.02
 
 
@@ -154,9 +155,11 @@ def test_every_baseline_runs_on_one_label_a_stage(visits):
 
 def test_feature_sets():
     blocks = {"CDRSB": "staging", "MMSE": "cognition", "A+B": "csf", "Left-Hippocampus": "mri"}
-    assert feature_set("mri+csf", blocks) == ["A+B", "Left-Hippocampus"]
-    assert feature_set("a+b", blocks) == ["A+B"]
-    assert feature_set("without cd*+MMSE", blocks) == ["A+B", "Left-Hippocampus"]
+    assert feature_sets(["mri+csf", "a+b", "scans = without cd*+MMSE+FAQ*+csf"], blocks) == {
+        "mri+csf": ["A+B", "Left-Hippocampus"],
+        "a+b": ["A+B"],
+        "scans": ["Left-Hippocampus"],
+    }
 
 
 @pytest.mark.parametrize(
@@ -173,6 +176,8 @@ def test_feature_sets():
         ({"sweep": "steps"}, "Give the values"),
         ({"feature_sets": "mri"}, "No block or feature"),
         ({"feature_sets": "without *"}, "leaves no feature"),
+        ({"feature_sets": "without CD*"}, "matches no feature"),
+        ({"model": {"threshold": 0.5}}, "belongs to none"),
         ({"subgroups": "race"}, "no column 'race'"),
     ],
 )

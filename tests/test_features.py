@@ -11,7 +11,7 @@ from matchad.features import impute as imputation
 from matchad.features.derive import find_ratios, to_matrix
 from matchad.features.landmarks import landmarks
 from matchad.features.pipeline import fit_pipeline
-from matchad.settings import PAPER, ModelSettings
+from matchad.settings import DEFAULTS, ModelSettings
 
 
 @pytest.fixture
@@ -40,7 +40,9 @@ def test_imputation_equals_scikit_learn(gappy, monkeypatch):
 
 def test_the_papers_pipeline_equals_scikit_learn(gappy, generator):
     expected = RobustScaler().fit_transform(KNNImputer(n_neighbors=5).fit_transform(gappy))
-    np.testing.assert_allclose(prepare(gappy, generator, **PAPER)[1].x, expected, atol=1e-5)
+    np.testing.assert_allclose(
+        prepare(gappy, generator, **DEFAULTS["paper"])[1].x, expected, atol=1e-5
+    )
 
 
 def test_soft_scaling_by_hand(generator):
@@ -55,7 +57,7 @@ def test_a_change_of_units_changes_nothing(gappy, generator):
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("settings", [{}, PAPER])
+@pytest.mark.parametrize("settings", [{}, DEFAULTS["paper"]])
 def test_mostly_missing_rows_shape_nothing(gappy, generator, settings):
     sparse = np.full((30, 16), np.nan)
     sparse[:, :7] = 1e5

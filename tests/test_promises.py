@@ -33,6 +33,7 @@ def test_shuffled_labels_give_kappa_near_zero(method, model):
     assert abs(result.scores["masked"].kappa) < 0.1
 
 
+@pytest.mark.parametrize("quick", ["matchad", "paper"], indirect=True)
 def test_visits_of_one_person_cannot_vouch_for_each_other(quick):
     rng = np.random.default_rng(0)
     person = np.arange(200).repeat(5)
@@ -104,7 +105,7 @@ def test_no_shared_file_holds_a_subjects_id_or_row(cli, method):
         assert b"sim0-" not in path.read_bytes() and b"private-" not in path.read_bytes(), path
     model = MatchAD.load("run/model.ckpt").model_
     prepared = model.pipeline(model.schema.conform(table).frame).x
-    z = model.network(prepared * model.feature_weights[:, None]).transpose(0, 1).flatten(1)
+    z = model.network(prepared * model.weights.feature_weights[:, None]).transpose(0, 1).flatten(1)
     for name in "model.ckpt", "last.ckpt":
         for tensor in tensors(torch.load(f"run/{name}", weights_only=True)):
             assert 211 not in tensor.shape

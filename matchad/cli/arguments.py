@@ -5,9 +5,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
-from matchad.errors import InputError, suggestion
+from matchad.errors import InputError, listing, suggestion
 from matchad.settings import (
-    PAPER,
+    DEFAULTS,
+    USED_BY,
     DataSettings,
     EvaluateSettings,
     PredictSettings,
@@ -97,14 +98,10 @@ def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None
         if section not in groups:
             groups[section] = parser.add_argument_group(f"{section} settings")
         text = field.description
-        if section or field.default not in (None, ()):
-            paper = f"; paper: {PAPER[key]}" if section == "model" and key in PAPER else ""
-            default = (
-                ",".join(map(str, field.default))
-                if isinstance(field.default, tuple)
-                else field.default
-            )
-            text += f" (default: {default}{paper})"
+        if section == "model":
+            text += f" ({_defaults(key, field.default)})"
+        elif field.default not in (None, ()):
+            text += f" (default: {field.default})"
         options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": text.replace("%", "%%")}
         flag = f"--{name if section else name.replace('_', '-')}"
         if name == "data":
@@ -119,3 +116,13 @@ def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None
             groups[section].add_argument(
                 flag, dest=name, metavar=key.split("_")[-1].upper(), **options
             )
+
+
+def _defaults(setting: str, otherwise: Any) -> str:
+    """A model setting's default under each method that has it."""
+    methods: dict[str, list[str]] = {}
+    for method in USED_BY[setting]:
+        value = DEFAULTS[method].get(setting, otherwise)
+        text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        methods.setdefault(text, []).append(method)
+    return "; ".join(f"{listing(own, 4)}: {text}" for text, own in methods.items())

@@ -5,7 +5,7 @@ from typing import Any
 from pytorch_lightning import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
-from matchad.training.module import MatchADModule
+from matchad.training.base import CohortModule
 
 
 class Progress(Callback):
@@ -15,7 +15,7 @@ class Progress(Callback):
         self.fits = 0
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, MatchADModule)
+        assert isinstance(module, CohortModule)
         data = module.data
         given = ", ".join(
             f"{name} ({count:,})"
@@ -45,7 +45,7 @@ class Progress(Callback):
         self.bar.set_description_str("Pre-training" if module.pretraining else "Joint training")
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
-        assert isinstance(module, MatchADModule)
+        assert isinstance(module, CohortModule)
         if not module.pretraining:
             self.bar.update(0.999 / module.parts.steps)  # rounding must not pass the total
 

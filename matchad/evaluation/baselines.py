@@ -34,7 +34,7 @@ class Baseline:
 
     estimator: BaseEstimator
     grid: dict[str, list[Any]] = field(default_factory=dict)
-    """Settings to choose among, by kappa over three folds of the training labels."""
+    """Settings to choose among, over three folds of the training labels."""
     kappa_rule: bool = False
     """Choose stages by matchad's decision rule, not by ``predict``."""
     unlabelled: bool = False
@@ -84,8 +84,8 @@ class Baseline:
             if all(
                 len(set(labels[folds != i])) > 1 < len(set(labels[folds == i])) for i in range(3)
             ):
-                kappa = make_scorer(cohen_kappa_score)
-                model = GridSearchCV(model, self.grid, scoring=kappa, cv=PredefinedSplit(folds))
+                aim = "neg_log_loss" if self.kappa_rule else make_scorer(cohen_kappa_score)
+                model = GridSearchCV(model, self.grid, scoring=aim, cv=PredefinedSplit(folds))
         return model.fit(x, labels)
 
 
@@ -152,7 +152,9 @@ BASELINES = {
         DecisionTreeClassifier(max_depth=4), {"max_depth": [4, 2, 8], **_WEIGHTS}
     ),
     "logistic_regression": Baseline(
-        LogisticRegression(max_iter=500), {"C": [0.1, 0.01, 0.001, 1], **_WEIGHTS}
+        LogisticRegression(C=0.3, max_iter=200, tol=1e-3),
+        {"C": [0.3, 0.03, 0.003, 3]},
+        kappa_rule=True,
     ),
     "knn": Baseline(KNeighborsClassifier(15, weights="distance"), kappa_rule=True),
     "naive_bayes": Baseline(GaussianNB(var_smoothing=0.01)),

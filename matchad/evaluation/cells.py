@@ -77,7 +77,9 @@ def _run_own(method: Own, cell: Cell, labels: np.ndarray) -> Answers:
     settings = method.settings.model_copy(update={"seed": seed})
     # Members that are blind to a fold matter only to a joint embedding and to the rule for kappa.
     folds = (
-        None if settings.model.ensemble or settings.model.prior else np.full(len(cohort), NO_FOLD)
+        None
+        if settings.model.ensemble or settings.model.decision == "kappa"
+        else np.full(len(cohort), NO_FOLD)
     )
     data = CohortDataModule(replace(cohort, labels=labels[rows]), settings, folds)
     module, stages, probabilities, times = run_trainer(data), [], [], []

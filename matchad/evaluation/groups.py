@@ -1,5 +1,6 @@
 """Sets of columns to train on, and subgroups of rows to score."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -15,24 +16,32 @@ ALL = "all"
 _MOST_LEVELS = 10
 
 
-def feature_set(name: str, blocks: dict[str, str]) -> list[str]:
+def feature_sets(texts: Sequence[str], blocks: dict[str, str]) -> dict[str, list[str]]:
+    """The columns of each set, by its text or by the name before an ``=`` in it."""
+    named = (text.partition("=") for text in texts)
+    return {name.strip(): _columns(terms.strip() or name, blocks) for name, _, terms in named}
+
+
+def _columns(text: str, blocks: dict[str, str]) -> list[str]:
     """``all``; or blocks, columns and patterns joined by ``+``; or ``without`` such a list."""
-    if name == ALL:
+    if text == ALL:
         return list(blocks)
-    listed, found = name.removeprefix("without "), set()
+    listed, found = text.removeprefix("without "), set()
     for term in [listed] if match([listed], blocks) else map(str.strip, listed.split("+")):
         columns = [column for column, block in blocks.items() if block == fold(term)]
         columns = columns or list(match([term], blocks).values())
         columns = columns or [column for column in blocks if fnmatchcase(fold(column), fold(term))]
-        if not columns:
+        # A pattern can stand for a test that these files lack. It is an error only if all do.
+        if not columns and "*" not in term:
             raise InputError(
-                f"No block or feature matches {term!r} in --feature-sets."
+                f"No block or feature is named {term!r} in --feature-sets."
                 f"{suggestion(term, [*blocks, *blocks.values()])} The blocks in use are "
                 f"{listing(dict.fromkeys(blocks.values()), 9)}."
             )
         found.update(columns)
-    if not (chosen := [column for column in blocks if (column in found) == (listed == name)]):
-        raise InputError(f"The feature set {name!r} leaves no feature.")
+    chosen = [column for column in blocks if (column in found) == (listed == text)]
+    if not (found and chosen):
+        raise InputError(f"The feature set {text!r} {'leaves' if found else 'matches'} no feature.")
     return chosen
 
 

@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
 from matchad.cohort.cohort import Cohort
 from matchad.errors import InputError, listing, suggestion
 from matchad.evaluation.baselines import BASELINES, Baseline
 from matchad.settings import (
+    METHODS,
     PAPER_GRIDS,
+    TOWER_METHODS,
+    USED_BY,
     EvaluateSettings,
     FitSettings,
-    Method,
     ModelSettings,
     split_commas,
+    used_by,
     validate,
 )
 
@@ -25,7 +28,11 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "no_transport": {"transport_weight": 0},
     "no_unlabelled": {},
 }
-GROUPS = {"baselines": list(BASELINES), "ablations": ["matchad", *ABLATIONS]}
+GROUPS = {
+    "baselines": list(BASELINES),
+    "ablations": ["matchad", *ABLATIONS],
+    "networks": list(TOWER_METHODS),
+}
 _DEFAULT = ("matchad", "paper", "baselines", "ablations")
 
 
@@ -47,7 +54,7 @@ def choose_methods(
     settings: EvaluateSettings, cohort: Cohort, classifiers: Mapping[str, Any]
 ) -> dict[str, Own | Baseline]:
     """``settings.method``, and then all that it is compared with."""
-    known = [*get_args(Method), *BASELINES, *ABLATIONS, *GROUPS]
+    known = [*METHODS, *BASELINES, *ABLATIONS, *GROUPS]
     if taken := [name for name in classifiers if name in known]:
         raise InputError(f"The name {taken[0]!r} is taken. Give your classifier another.")
     if unfit := [n for n, c in classifiers.items() if not hasattr(Baseline.of(c).estimator, "fit")]:
@@ -67,6 +74,9 @@ def choose_methods(
         for name in names
         if name != "site" or cohort.sites is not None
     }
+    for setting in settings.model.model_fields_set:
+        if not set(USED_BY[setting]) & set(methods):
+            raise InputError(f"model.{setting} belongs to none of the methods that are compared.")
     return methods | {name: Baseline.of(classifier) for name, classifier in classifiers.items()}
 
 
@@ -77,8 +87,8 @@ def sweeps(settings: EvaluateSettings) -> dict[tuple[str, str, Any], Own]:
         target, _, listed = text.partition("=")
         method, _, name = target.strip().removeprefix("model.").rpartition(".")
         method = method or settings.method
-        if method not in get_args(Method):
-            raise InputError(f"--sweep varies {listing(get_args(Method), 12)}, not {method!r}.")
+        if method not in METHODS:
+            raise InputError(f"--sweep varies {listing(METHODS, 12)}, not {method!r}.")
         if name not in ModelSettings.model_fields:
             hint = suggestion(name, ModelSettings.model_fields)
             raise InputError(f"There is no model setting {name!r} to sweep.{hint}")
@@ -92,6 +102,6 @@ def sweeps(settings: EvaluateSettings) -> dict[tuple[str, str, Any], Own]:
 
 def _own(name: str, settings: EvaluateSettings) -> Own:
     values = settings.model_dump(include={"model", "trainer"})
-    values["model"] |= ABLATIONS.get(name, {})
     values["method"] = "matchad" if name in ABLATIONS else name
+    values["model"] = used_by(values["method"], values["model"]) | ABLATIONS.get(name, {})
     return Own(validate(FitSettings, values), unlabelled=name != "no_unlabelled")

@@ -10,7 +10,7 @@ import pandas as pd
 from matchad.cohort.cohort import Cohort
 from matchad.cohort.stages import UNLABELLED
 from matchad.evaluation.baselines import Baseline
-from matchad.evaluation.groups import ALL, feature_set, subgroups
+from matchad.evaluation.groups import ALL, feature_sets, subgroups
 from matchad.evaluation.methods import ABLATIONS, Own, choose_methods, sweeps
 from matchad.evaluation.protocols import Split, budget_name, choose_budgets, draw_splits
 from matchad.settings import PAPER_GRIDS, EvaluateSettings, Protocol
@@ -78,8 +78,12 @@ def make_plan(
         labels[given] = numpy_stream(settings.seed, "shuffle").permutation(labels[given])
         cohort = replace(cohort, labels=labels)
     methods, points = choose_methods(settings, cohort, classifiers or {}), sweeps(settings)
-    sets = {name: feature_set(name, cohort.blocks) for name in settings.feature_sets or [ALL]}
-    blocks = [] if settings.feature_sets else list(dict.fromkeys(cohort.blocks.values()))
+    sets = feature_sets(settings.feature_sets or [ALL], cohort.blocks)
+    blocks = (
+        {}
+        if settings.feature_sets
+        else feature_sets([*dict.fromkeys(cohort.blocks.values())], cohort.blocks)
+    )
     protocols = dict.fromkeys(settings.protocols or get_args(Protocol)[:1])
     splits = [split for protocol in protocols for split in draw_splits(cohort, settings, protocol)]
     stages = sum(count > 0 for count in cohort.subjects_per_stage(cohort.labels))
@@ -91,7 +95,7 @@ def make_plan(
             inputs = Inputs(cohort, split, name, columns)
             cells += [cell for budget in budgets for cell in _cells(inputs, budget, methods, swept)]
         for block in blocks if len(blocks) > 1 else []:
-            inputs = Inputs(cohort, split, block, feature_set(block, cohort.blocks))
+            inputs = Inputs(cohort, split, block, blocks[block])
             cells.append(Cell(inputs, budgets[-1], settings.method, methods[settings.method]))
     return Plan(cohort, settings, cells, subgroups(cohort, settings))
 

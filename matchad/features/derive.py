@@ -29,7 +29,7 @@ def find_ratios(frame: pd.DataFrame) -> list[Ratio]:
     for name, parts in DICTIONARY["ratios"].items():
         sums = ([usual([part], columns) for part in names] for names in parts["numerators"])
         above = next((found for found in sums if all(found)), None)
-        if above and (below := usual(parts["denominators"], columns)):
+        if above and (below := usual(parts["denominators"], columns)) and name not in frame:
             ratios.append(Ratio(name, [found[0] for found in above], below[0]))
     return ratios
 
@@ -38,8 +38,22 @@ def to_matrix(frame: pd.DataFrame, ratios: list[Ratio]) -> np.ndarray:
     """Numbers, ratios and category indicators side by side, with NaN where missing."""
     blocks = [frame.select_dtypes("number").to_numpy(float), *(ratio(frame) for ratio in ratios)]
     for _, column in frame.select_dtypes("category").items():
-        codes, count = column.cat.codes.to_numpy()[:, None], len(column.cat.categories)
-        # Two categories take one indicator, so that sex weighs the same as text or as 0 and 1.
-        levels = np.arange(count) if count > 2 else np.array([1])
-        blocks.append(np.where(codes < 0, np.nan, codes == levels))
+        codes = column.cat.codes.to_numpy()[:, None]
+        blocks.append(np.where(codes < 0, np.nan, codes == _levels(column)))
     return np.column_stack(blocks)
+
+
+def matrix_columns(frame: pd.DataFrame, ratios: list[Ratio]) -> tuple[list[str], list[int]]:
+    """The features' names, and for each column of ``to_matrix`` the position of its name."""
+    widths = dict.fromkeys([*frame.select_dtypes("number"), *(r.name for r in ratios)], 1)
+    for name, column in frame.select_dtypes("category").items():
+        widths[name] = len(_levels(column))
+    return [str(name) for name in widths], np.arange(len(widths)).repeat(
+        [*widths.values()]
+    ).tolist()
+
+
+def _levels(column: pd.Series) -> np.ndarray:
+    """Two categories take one indicator, so that sex weighs the same as text or as 0 and 1."""
+    count = len(column.cat.categories)
+    return np.arange(count) if count > 2 else np.array([1])

@@ -12,9 +12,8 @@ from matchad.cohort.stages import Stages
 from matchad.features.landmarks import landmarks
 from matchad.features.pipeline import Pipeline
 from matchad.inference.predictions import Predictions, flag_rows
+from matchad.inference.weights import GraphWeights, TowerWeights
 from matchad.nn import neighbors
-from matchad.nn.network import Network, side_by_side
-from matchad.nn.prior import Prior
 from matchad.scoring.decision import decide
 from matchad.settings import MIN_SUBJECTS, Method, ModelSettings, ReadSettings
 
@@ -61,35 +60,33 @@ class Model:
     """How the training files were read, so that new ones are read the same way."""
     schema: Schema
     pipeline: Pipeline
-    feature_weights: Tensor
-    """[members, d]. The last member saw every label, and the prior takes its weights."""
-    encoder: dict[str, Tensor]
-    prior: Prior | None
+    weights: GraphWeights | TowerWeights
     landmarks: Landmarks
     handicap: Tensor
 
     @cached_property
-    def network(self) -> Network:
-        """The encoder, rebuilt from its weights."""
-        members, features = self.feature_weights.shape
-        widths = [features, *self.settings.hidden]
-        network = Network(members, widths, self.settings.batch_norm, torch.Generator())
-        network.load_state_dict(self.encoder)
+    def network(self) -> torch.nn.Module:
+        """The network, rebuilt from its weights."""
+        network = self.weights.network(self.method, self.settings, len(self.stages))
         return network.double().eval().requires_grad_(False)
 
     def predict(self, table: pd.DataFrame, check_units: bool = True) -> Predictions:
         """Stage the rows of ``table``, whose columns are matched by name."""
         features = self.schema.conform(table, check_units)
         prepared = self.pipeline(features.frame)
-        chunks = [self._spread(x) for x in prepared.x.split(_CHUNK_ROWS)]
-        probabilities, reached = (torch.cat(parts) for parts in zip(*chunks, strict=True))
+        probabilities, reached = self.probabilities(prepared.x)
         flags = flag_rows(features, prepared.outlier, reached.numpy())
         return Predictions(self.stages, decide(probabilities, self.handicap), probabilities, flags)
 
-    def _spread(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        weights, count = self.feature_weights.to(x), len(self.stages)
-        z = side_by_side(self.network(x * weights[:, None]))
-        seeds = (
-            self.prior(x * weights[-1]) if self.prior else x.new_full((len(x), count), 1 / count)
-        )
-        return self.landmarks.spread(z, seeds, self.settings.k, self.settings.alpha)
+    def probabilities(self, x: Tensor, encoder: int | None = None) -> tuple[Tensor, Tensor]:
+        """For prepared rows, with whether labels reach them. ``encoder`` picks one of DSSL's."""
+        chunks = [self._spread(rows, encoder) for rows in x.split(_CHUNK_ROWS)]
+        probabilities, reached = (torch.cat(parts) for parts in zip(*chunks, strict=True))
+        return probabilities, reached
+
+    def _spread(self, x: Tensor, encoder: int | None) -> tuple[Tensor, Tensor]:
+        z, each = self.weights.read(self.network, x, len(self.stages))
+        p = each.mean(0) if encoder is None else each[encoder]
+        if isinstance(self.weights, TowerWeights):
+            return p, torch.ones(len(x), dtype=torch.bool)
+        return self.landmarks.spread(z, p, self.settings.k, self.settings.alpha)

@@ -12,8 +12,8 @@ from matchad.report.figures import confusion_figure, landmark_figure
 from matchad.scoring.decision import decide
 from matchad.scoring.metrics import kappa
 from matchad.settings import FitSettings
+from matchad.training.base import CohortModule
 from matchad.training.fit import Fit
-from matchad.training.module import MatchADModule
 from matchad.training.staging import reported
 
 
@@ -21,7 +21,7 @@ class HeldOutKappa(Callback):
     """Logs held-out kappa after each round. Training never reads it."""
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, MatchADModule) and trainer.logger is not None
+        assert isinstance(module, CohortModule) and trainer.logger is not None
         if module.pretraining:
             return
         data = module.data

@@ -14,9 +14,9 @@ from matchad.inference.model_file import read_checkpoint, save_model
 from matchad.runs.board import HeldOutKappa, log_results
 from matchad.runs.folder import RunFolder, write_json
 from matchad.runs.tables import write_csv
+from matchad.training.base import CohortModule
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.fit import Fit, fit
-from matchad.training.module import MatchADModule
 from matchad.training.splits import site_folds
 
 
@@ -74,6 +74,6 @@ class _LastCheckpoint(Checkpoint):
         self.path = folder.last
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, MatchADModule)
+        assert isinstance(module, CohortModule)
         if not module.pretraining or trainer.current_epoch % 10 == 9:
             trainer.save_checkpoint(self.path, weights_only=False)

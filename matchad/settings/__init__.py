@@ -14,14 +14,26 @@ from matchad.settings.commands import (
     TrainSettings,
 )
 from matchad.settings.evaluation import PAPER_GRIDS, EvaluateSettings, Protocol
-from matchad.settings.model import MIN_SUBJECTS, PAPER, Method, ModelSettings
+from matchad.settings.model import (
+    DEFAULTS,
+    METHODS,
+    MIN_SUBJECTS,
+    TOWER_METHODS,
+    USED_BY,
+    Method,
+    ModelSettings,
+    used_by,
+)
 
 __all__ = [
+    "DEFAULTS",
     "DEFAULT_BLOCKS",
+    "METHODS",
     "MIN_SUBJECTS",
     "OTHER",
-    "PAPER",
     "PAPER_GRIDS",
+    "TOWER_METHODS",
+    "USED_BY",
     "Block",
     "DataSettings",
     "EvaluateSettings",
@@ -37,5 +49,6 @@ __all__ = [
     "TrainerSettings",
     "flat_fields",
     "split_commas",
+    "used_by",
     "validate",
 ]

@@ -50,6 +50,8 @@ def validate(kind: type[S], values: Mapping[str, Any]) -> S:
             hint = suggestion(name, flat_fields(kind))
             raise InputError(f"There is no setting {name!r}.{hint}") from None
         reason = first["msg"].removeprefix("Value error, ")
+        if not name:  # a rule over several settings, which says it all
+            raise InputError(reason) from None
         reason = reason[0].lower() + reason[1:]
         if first["type"] == "string_type" and isinstance(first["input"], bool):
             reason = "YAML reads no and yes as switches, so put them in quotes"

@@ -1,17 +1,19 @@
 """The settings of ``train``, ``predict``, ``prepare`` and ``simulate``."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
+    field_serializer,
     field_validator,
     model_validator,
 )
 
+from matchad.errors import listing
 from matchad.settings.base import Names, Settings, split_commas
-from matchad.settings.model import PAPER, Method, ModelSettings
+from matchad.settings.model import DEFAULTS, USED_BY, Method, ModelSettings, used_by
 
 Block = Literal[
     "mri", "csf", "plasma", "pet", "demographics", "history", "cognition", "staging", "other"
@@ -41,7 +43,8 @@ class RunSettings(Settings):
     """What fitting and evaluating share."""
 
     method: Method = "matchad"
-    """matchad, or paper for MATCH-AD as printed"""
+    """matchad; paper, for MATCH-AD as printed; dssl; or one of DSSL's baselines: mixmatch,
+    fixmatch, simple, ccssl, lassl, supervised"""
     keep_labels: float | None = Field(None, gt=0)
     """mask all but this share (up to 1) or count of labelled subjects, and score on the rest"""
     seed: int = Field(0, ge=0)
@@ -64,9 +67,24 @@ class FitSettings(RunSettings):
     @classmethod
     def _method_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
         overrides = values.get("model", {})
-        if values.get("method") == "paper" and isinstance(overrides, dict):
-            return values | {"model": PAPER | overrides}
+        if isinstance(overrides, dict):
+            return values | {"model": DEFAULTS.get(str(values.get("method")), {}) | overrides}
         return values
+
+    @model_validator(mode="after")
+    def _refuse_other_methods_settings(self) -> Self:
+        defaults = ModelSettings(**DEFAULTS[self.method])
+        for name, value in self.model:
+            if self.method not in USED_BY[name] and value != getattr(defaults, name):
+                raise ValueError(
+                    f"The method {self.method} has no setting model.{name}. It belongs to "
+                    f"{listing(USED_BY[name], 9)}."
+                )
+        return self
+
+    @field_serializer("model")
+    def _own_settings(self, model: ModelSettings) -> dict[str, Any]:
+        return used_by(self.method, model.model_dump(mode="json"))
 
 
 class ReadSettings(Settings):

@@ -1,6 +1,7 @@
 """The methods, their parts, and each one's defaults."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
 
 from pydantic import (
     Field,
@@ -12,11 +13,14 @@ MIN_SUBJECTS = 5
 """Fewest subjects behind any landmark or category name that a saved model keeps."""
 
 
-Method = Literal["matchad", "paper"]
+GraphMethod = Literal["matchad", "paper"]
+TowerMethod = Literal["dssl", "mixmatch", "fixmatch", "simple", "ccssl", "lassl", "supervised"]
+Method = Literal[GraphMethod, TowerMethod]
+GRAPH_METHODS, TOWER_METHODS, METHODS = map(get_args, (GraphMethod, TowerMethod, Method))
 
 
 class ModelSettings(Settings):
-    """The parts of the method. The defaults are those of ``matchad``; ``PAPER`` has the rest."""
+    """The parts of the method. The defaults are those of ``matchad``; ``DEFAULTS`` has the rest."""
 
     folds: int = Field(5, ge=2, le=20)
     """folds for out-of-fold scores; each has its own ensemble member"""
@@ -78,9 +82,25 @@ class ModelSettings(Settings):
     """Sinkhorn regularisation, as a share of the mean cost"""
     cloud_size: int = Field(32, ge=1, le=2048)
     """most rows of a stage that enter a Sinkhorn problem"""
+    items: int = Field(15, ge=1)
+    """features to keep: those most correlated with the visible labels"""
+    noise: float = Field(0.1, ge=0)
+    """standard deviation of the weak augmentation"""
+    average: float = Field(0.99, ge=0, lt=1)
+    """decay of the running average of the weights, which makes the predictions"""
+    threshold: float = Field(0.95, ge=0, le=1)
+    """confidence from which a guess serves as a label (tau)"""
+    unlabelled_weight: float = Field(1.0, ge=0)
+    """weight of the loss on guessed labels"""
+    pair_weight: float = Field(1.0, ge=0)
+    """weight of the pair or contrastive loss"""
+    difference_weight: float = Field(1.0, ge=0)
+    """weight of the regulariser that keeps the two encoders apart (beta)"""
+    same_encoders: bool = False
+    """give both encoders the same shape"""
 
 
-PAPER: dict[str, Any] = {
+_PAPER: dict[str, Any] = {
     "scaling": "robust",
     "impute_neighbors": 5,
     "impute_donors": 8192,
@@ -105,3 +125,45 @@ PAPER: dict[str, Any] = {
     "entropy": 0.05,
     "cloud_size": 256,
 }
+_TOWERS: dict[str, Any] = {
+    "feature_weights": False,
+    "prior": False,
+    "ensemble": False,
+    "decision": "likeliest",
+    "hidden": (128, 64),
+    "corruption": 0.15,
+    "rounds": 10,
+    "steps": 40,
+    "learning_rate": 2e-3,
+    "weight_decay": 0.01,
+}
+DEFAULTS: dict[str, dict[str, Any]] = dict.fromkeys(TOWER_METHODS, _TOWERS) | {
+    "matchad": {},
+    "paper": _PAPER,
+    "dssl": _TOWERS | {"threshold": 0.9},
+    "mixmatch": _TOWERS | {"unlabelled_weight": 75},
+    "simple": _TOWERS | {"unlabelled_weight": 75, "pair_weight": 75},
+}
+_SHARED = (
+    "folds scaling impute_neighbors impute_donors hot_deck hidden decision rounds steps batch_size "
+    "learning_rate weight_decay"
+)
+_STRONG = ("fixmatch", "simple", "ccssl", "lassl")
+USED_BY: dict[str, tuple[str, ...]] = (
+    dict.fromkeys(ModelSettings.model_fields, GRAPH_METHODS)
+    | dict.fromkeys(_SHARED.split(), METHODS)
+    | dict.fromkeys(["items", "noise", "average"], TOWER_METHODS)
+    | dict.fromkeys(["difference_weight", "same_encoders"], ("dssl",))
+    | {
+        "corruption": (*GRAPH_METHODS, *_STRONG),
+        "threshold": ("dssl", *_STRONG),
+        "unlabelled_weight": ("dssl", "mixmatch", *_STRONG),
+        "pair_weight": ("simple", "ccssl", "lassl"),
+    }
+)
+"""The methods that each setting has a bearing on."""
+
+
+def used_by(method: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the model settings ``values`` that ``method`` has."""
+    return {name: value for name, value in values.items() if method in USED_BY[name]}

@@ -14,7 +14,7 @@ from matchad.cohort.cohort import Cohort
 from matchad.cohort.read import read_cohort
 from matchad.cohort.stages import UNLABELLED
 from matchad.features.pipeline import fit_pipeline
-from matchad.settings import FitSettings, TrainSettings, validate
+from matchad.settings import TOWER_METHODS, FitSettings, TrainSettings, validate
 from matchad.training.randomness import numpy_stream, torch_stream
 from matchad.training.splits import mask_labels, subject_folds
 from matchad.training.views import build_views
@@ -22,10 +22,10 @@ from matchad.training.views import build_views
 
 @dataclass(frozen=True)
 class Batch:
-    """Row numbers, [members, size]. The labels of the first ``withheld`` stay out of Y."""
+    """Row numbers, [members, size]. The first ``labelled`` are those to learn labels from."""
 
     rows: Tensor
-    withheld: int = 0
+    labelled: int = 0
 
 
 class CohortDataModule(LightningDataModule):
@@ -102,6 +102,13 @@ class CohortDataModule(LightningDataModule):
             return [Batch(rows[None]) for rows in parts]
         if self.settings.method == "paper":
             return [Batch(everyone.expand(members, -1))] * model.steps
+        if self.settings.method in TOWER_METHODS:
+            size = max(1, model.batch_size // 8)  # seven other rows to each labelled one
+            lots = torch.rand((model.steps, model.batch_size), generator=generator, device=device)
+            pools = ((everyone[own], everyone) for own in visible)
+            parts = lots.tensor_split([size], dim=1)
+            rows = torch.stack([torch.cat([*map(_pick, own, parts)], dim=1) for own in pools])
+            return [Batch(step, size) for step in rows.unbind(1)]
         half = model.batch_size // 2
         withheld = min(half, max(1, int(visible.sum(1).min()) // 2))
         labelled = [_draw(everyone[own], withheld, model.steps, generator) for own in visible]
@@ -126,6 +133,11 @@ class _Epochs:
         # Not current_epoch, which is one behind when a resumed run fetches its first batch.
         progress: Any = self.trainer.fit_loop.epoch_progress.current
         yield from self.data.batches(progress.processed)
+
+
+def _pick(rows: Tensor, lots: Tensor) -> Tensor:
+    """With replacement, by ``lots`` from 0 to 1."""
+    return rows[(lots * len(rows)).long().clamp_max(len(rows) - 1)]
 
 
 def _draw(rows: Tensor, size: int, steps: int, generator: torch.Generator) -> Tensor:

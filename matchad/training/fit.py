@@ -22,10 +22,12 @@ from matchad.inference.model import Landmarks, Model
 from matchad.inference.model_file import on_cpu
 from matchad.inference.predictions import Predictions, flag_rows
 from matchad.scoring.metrics import Scores, score
-from matchad.settings import MIN_SUBJECTS, TrainerSettings
+from matchad.settings import MIN_SUBJECTS, TOWER_METHODS, TrainerSettings
+from matchad.training.base import CohortModule
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.module import MatchADModule
 from matchad.training.staging import reported
+from matchad.training.tower_module import TowerModule
 
 
 @dataclass(frozen=True)
@@ -53,14 +55,19 @@ def fit(
     return conclude(run_trainer(data, callbacks, logger, resume))
 
 
+def module_for(data: CohortDataModule) -> CohortModule:
+    """The LightningModule of the method that ``data`` was set up for."""
+    return TowerModule(data) if data.settings.method in TOWER_METHODS else MatchADModule(data)
+
+
 def run_trainer(
     data: CohortDataModule,
     callbacks: Sequence[Callback] = (),
     logger: Logger | None = None,
     resume: Path | None = None,
-) -> MatchADModule:
+) -> CohortModule:
     """The trained module, on the device that trained it."""
-    module = MatchADModule(data)
+    module = module_for(data)
     with _quiet_lightning():
         trainer = Trainer(
             accelerator=accelerator(data.settings.trainer),
@@ -85,11 +92,10 @@ def run_trainer(
     return module.to(data.prepared.x.device)
 
 
-def trained_model(module: MatchADModule) -> Model:
+def trained_model(module: CohortModule) -> Model:
     """What is kept of a trained module to stage new subjects."""
     data, parts, staging = module.data, module.parts, module.staging()
-    cohort, views = data.cohort, data.views
-    kept = slice(None) if parts.ensemble else slice(-1, None)
+    cohort = data.cohort
     model = Model(
         method=data.settings.method,
         settings=parts,
@@ -97,9 +103,7 @@ def trained_model(module: MatchADModule) -> Model:
         reading=cohort.reading,
         schema=cohort.schema,
         pipeline=data.pipeline,
-        feature_weights=views.feature_weights[kept],
-        encoder={name: t[kept] for name, t in module.autoencoder.encoder.state_dict().items()},
-        prior=views.prior,
+        weights=module.kept_weights(),
         landmarks=Landmarks.of(
             staging.embedding,
             staging.probabilities[-1],
@@ -111,7 +115,7 @@ def trained_model(module: MatchADModule) -> Model:
     return on_cpu(model)
 
 
-def conclude(module: MatchADModule) -> Fit:
+def conclude(module: CohortModule) -> Fit:
     """The results of a trained module."""
     data, cohort = module.data, module.data.cohort
     staging = module.to(data.prepared.x.device).staging()

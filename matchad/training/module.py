@@ -1,42 +1,34 @@
-"""The LightningModule of both methods."""
+"""The LightningModule of MATCH-AD."""
 
-from collections import defaultdict
 from contextlib import nullcontext
 
 import torch
-from pytorch_lightning import LightningModule
 from torch import Tensor
 
-from matchad.errors import InputError
+from matchad.inference.weights import GraphWeights
 from matchad.nn import objective
 from matchad.nn.graph import Graph, KNNGraph, Propagation
 from matchad.nn.network import Autoencoder, Linear
 from matchad.nn.transport import StageTransport
-from matchad.settings import ModelSettings
+from matchad.training.base import CohortModule, check_finite
 from matchad.training.datamodule import Batch, CohortDataModule
-from matchad.training.optimizer import frozen, hand_over, learning_rate
+from matchad.training.optimizer import frozen, hand_over
 from matchad.training.randomness import torch_stream
 from matchad.training.staging import Staging, stage_cohort
 
 _BATCH_HOPS = 3
 
 
-class MatchADModule(LightningModule):
-    """Algorithm 5 for an ensemble whose members share nothing but their random numbers.
-
-    An epoch is a pass of pre-training or a round of joint steps. Train for ``epochs`` of them,
-    with ``data`` as the Trainer's datamodule.
-    """
+class MatchADModule(CohortModule):
+    """Algorithm 5, by default or as printed."""
 
     settled: Tensor
 
     def __init__(self, data: CohortDataModule) -> None:
-        super().__init__()
-        self.automatic_optimization = False
-        self.data = data
-        self._adopt(data.settings.model)
+        super().__init__(data)
         self.printed = data.settings.method == "paper"
-        self.epochs = self.parts.pretrain_epochs + self.parts.rounds
+        self.graph = KNNGraph(self.parts.k, self.parts.symmetric)
+        self.propagation = Propagation(self.parts.alpha)
         stages = len(data.cohort.stages)
         self.transport = StageTransport(stages, self.parts.entropy, self.parts.cloud_size)
         self.term_weights = {
@@ -46,17 +38,6 @@ class MatchADModule(LightningModule):
             "smoothness": self.parts.smoothness_weight,
             "head": self.parts.head_weight,
         }
-
-    def _adopt(self, parts: ModelSettings) -> None:
-        self.parts = parts
-        self.graph = KNNGraph(parts.k, parts.symmetric)
-        self.propagation = Propagation(parts.alpha)
-        self._staging: Staging | None = None
-
-    def restage(self, parts: ModelSettings) -> None:
-        """Stage with another alpha or k from now on. The embedding stays as it was trained."""
-        if parts != self.parts:
-            self._adopt(parts)
 
     def configure_model(self) -> None:
         members, features = self.data.views.feature_weights.shape
@@ -68,38 +49,14 @@ class MatchADModule(LightningModule):
         # Pre-training sees no label, so one network does it for all members.
         self.pretrained = Autoencoder(1, *shape) if self.parts.pretrain_epochs else None
         self.register_buffer("settled", torch.zeros(members, dtype=torch.bool))
-        self.generator = torch_stream(self.data.settings.seed, "steps")
-        self._logs: defaultdict[str, list[Tensor]] = defaultdict(list)
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(
-            self.parameters(),
-            weight_decay=self.parts.weight_decay,
-            decoupled_weight_decay=not self.printed,
-            fused=True,
-        )
+    def terms(self, batch: Batch, step: int) -> dict[str, Tensor]:
+        return self.pretraining_terms(batch) if self.pretraining else self.joint_terms(batch)
 
-    @property
-    def pretraining(self) -> bool:
-        return self.current_epoch < self.parts.pretrain_epochs
-
-    def training_step(self, batch: Batch, batch_idx: int) -> None:
-        terms = self.pretraining_terms(batch) if self.pretraining else self.joint_terms(batch)
-        weights = self.term_weights
-        loss = sum(weights[name] * term.sum() for name, term in terms.items() if weights[name])
-        optimizer = self.optimizers()
-        assert isinstance(optimizer, torch.optim.Optimizer) and isinstance(loss, Tensor)
-        rate = learning_rate(self.data.settings, self.current_epoch, batch_idx)
-        optimizer.param_groups[0]["lr"] = rate
-        optimizer.zero_grad()
-        if loss.requires_grad:  # without layers there may be nothing to train
-            self.manual_backward(loss)
+    def update(self, optimizer: torch.optim.Optimizer, step: int) -> None:
         stopping = self.parts.tolerance > 0 and not self.pretraining
         with frozen(self.autoencoder, self.settled) if stopping else nullcontext():
             optimizer.step()
-        self._staging = None
-        for name, term in terms.items():
-            self._logs[f"loss/{name}"].append(term.detach())
 
     def pretraining_terms(self, batch: Batch) -> dict[str, Tensor]:
         """Algorithm 2."""
@@ -152,7 +109,7 @@ class MatchADModule(LightningModule):
         self, graph: Graph, seeds: Tensor, batch: Batch, z: Tensor
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """L_prop is the cross-entropy of labels that Y lacks and the graph must supply."""
-        count = batch.withheld
+        count = batch.labelled
         withheld = (batch.rows[..., None] == batch.rows[:, None, :count]).any(-1, keepdim=True)
         f = objective.normalised(self.propagation(graph, seeds * ~withheld, _BATCH_HOPS), 1e-4)
         guess = self.head(z).log_softmax(-1)
@@ -163,23 +120,19 @@ class MatchADModule(LightningModule):
             + objective.cross_entropy(guess[:, count:], seeds[:, count:]),
         }
 
-    @torch.no_grad()
-    def staging(self) -> Staging:
-        """The cohort as the present weights stage it."""
-        if self._staging is None:
-            views = self.data.views
-            members, n = views.visible.shape
-            everyone = torch.arange(n, device=self.device).expand(members, -1)
-            # Batch normalisation takes its statistics from all rows together.
-            chunks = everyone.split(n if self.parts.batch_norm else 4096, dim=1)
-            encoder, weights = self.autoencoder.encoder.train(), views.feature_weights[:, None]
-            z = torch.cat([encoder(self.data.inputs(rows) * weights) for rows in chunks], dim=1)
-            if not z.square().sum().isfinite():
-                raise InputError(
-                    "Training diverged. Lower model.learning_rate or the loss weights."
-                )
-            self._staging = stage_cohort(z, views, self.graph, self.propagation, self.parts)
-        return self._staging
+    def stage_all(self) -> Staging:
+        views, everyone = self.data.views, self.everyone()
+        # Batch normalisation takes its statistics from all rows together.
+        chunks = everyone.split(everyone.shape[1] if self.parts.batch_norm else 4096, dim=1)
+        encoder, weights = self.autoencoder.encoder.train(), views.feature_weights[:, None]
+        z = torch.cat([encoder(self.data.inputs(rows) * weights) for rows in chunks], dim=1)
+        check_finite(z)
+        return stage_cohort(z, views, self.parts)
+
+    def kept_weights(self) -> GraphWeights:
+        views, kept = self.data.views, slice(None) if self.parts.ensemble else slice(-1, None)
+        encoder = {name: t[kept] for name, t in self.autoencoder.encoder.state_dict().items()}
+        return GraphWeights(views.feature_weights[kept], encoder, views.prior)
 
     @property
     def _watching(self) -> bool:
@@ -187,22 +140,17 @@ class MatchADModule(LightningModule):
         return not self.pretraining and (self.parts.tolerance > 0 or self.logger is not None)
 
     def on_train_epoch_start(self) -> None:
-        seed, epoch = self.data.settings.seed, self.current_epoch
-        self.generator = torch_stream(seed, "steps", epoch, self.device)
-        if self.pretrained is not None and epoch == self.parts.pretrain_epochs:
+        super().on_train_epoch_start()
+        if self.pretrained is not None and self.current_epoch == self.parts.pretrain_epochs:
             hand_over(self.pretrained, self.autoencoder, self.trainer.optimizers[0])
         if self._watching:
             self._stage_before = self.staging().stage
 
     def on_train_epoch_end(self) -> None:
-        logs = {name: torch.stack(values).mean() for name, values in self._logs.items()}
-        self._logs.clear()
         if self._watching:
             changes = (self.staging().stage != self._stage_before).sum(1)
             # Each member stops on its own, or its fold's labels would steer it through the others.
             self.settled |= changes < self.parts.tolerance * len(self.data.cohort)
             self.trainer.should_stop |= bool(self.settled.all())
-            logs["label_changes"] = changes[-1].float()
-        if self.logger is not None:
-            scalars = {name: float(value) for name, value in logs.items()}
-            self.logger.log_metrics(scalars, self.current_epoch + 1)
+            self._logs["label_changes"].append(changes[-1].float())
+        super().on_train_epoch_end()

@@ -43,10 +43,9 @@ def reported(values: Tensor, folds: np.ndarray) -> Tensor:
     return values.cpu()[torch.tensor(folds), torch.arange(len(folds))]
 
 
-def stage_cohort(
-    z: Tensor, views: Views, knn: KNNGraph, propagation: Propagation, settings: ModelSettings
-) -> Staging:
+def stage_cohort(z: Tensor, views: Views, settings: ModelSettings) -> Staging:
     """Algorithm 3 for each member, from the embeddings ``z`` [members, n, e]."""
+    knn, propagation = KNNGraph(settings.k, settings.symmetric), Propagation(settings.alpha)
     final = side_by_side(z) if settings.ensemble else z[-1]
     # Without the prior, probabilities stay so near uniform that they all favour the rarest stage.
     for_kappa = settings.decision == "kappa" and settings.prior
@@ -58,10 +57,10 @@ def stage_cohort(
         probabilities.append(normalised(propagation(graph, seeds, propagation.steps_for(1e-9))[0]))
         reached.append(_reached(graph, visible))
     p = torch.stack(probabilities)
-    return Staging(final, p, _handicaps(p, views, for_kappa), torch.stack(reached))
+    return Staging(final, p, fit_handicaps(p, views, for_kappa), torch.stack(reached))
 
 
-def _handicaps(p: Tensor, views: Views, for_kappa: bool) -> Tensor:
+def fit_handicaps(p: Tensor, views: Views, for_kappa: bool) -> Tensor:
     """Each from answers given blind, since a seen label would make kappa seem near 1."""
     blind = [own[~visible] for own, visible in zip(p, views.visible, strict=True)]
     hidden = ~views.visible[:-1] & views.visible[-1]
