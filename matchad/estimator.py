@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,11 @@ from matchad.inference.model import Model
 from matchad.inference.model_file import load_model, save_model
 from matchad.inference.predictions import Predictions
 from matchad.settings import FitSettings, used_by, validate
+
+if TYPE_CHECKING:
+    from matchad.analysis.analyse import Analysis
+    from matchad.training.datamodule import CohortDataModule
+    from matchad.training.fit import Fit
 
 
 class MatchAD(ClassifierMixin, BaseEstimator):
@@ -77,19 +82,31 @@ class MatchAD(ClassifierMixin, BaseEstimator):
 
         ``y`` is -1 or missing where unlabelled. Rows that share ``groups`` are one subject.
         """
+        self._fit(X, y, groups)
+        return self
+
+    def analyse(self, X: Rows, y: ArrayLike, groups: ArrayLike | None = None) -> "Analysis":
+        """``fit``, and return what changes between the stages and why each row got its stage."""
+        from matchad.analysis.analyse import analyse
+
+        return analyse(*self._fit(X, y, groups))
+
+    def _fit(
+        self, X: Rows, y: ArrayLike, groups: ArrayLike | None
+    ) -> tuple["CohortDataModule", "Fit"]:
         # Imported here, so that loading a model and predicting do without Lightning.
         from matchad.training.datamodule import CohortDataModule
         from matchad.training.fit import fit
 
         settings, cohort = self._fit_settings(), cohort_of(X, y, groups, self.stages)
-        result = fit(CohortDataModule(cohort, settings))
+        result = fit(data := CohortDataModule(cohort, settings))
         self._adopt(result.model)
         self.transduction_ = self.stages_[result.predictions.stage.numpy()]
         self.label_distributions_ = self._sorted(result.predictions)
         self.predictions_ = result.predictions.table().set_axis(cohort.features.frame.index)
         self.metrics_ = {name: asdict(scores) for name, scores in result.scores.items()}
         self.notes_ = [*cohort.account.sentences, *result.notes]
-        return self
+        return data, result
 
     def predict(self, X: Rows) -> np.ndarray:
         """The stage of each new row. It maximises expected kappa, so may not be the likeliest."""
@@ -104,6 +121,13 @@ class MatchAD(ClassifierMixin, BaseEstimator):
         """As ``predictions_``, for new rows. ``any_units`` skips the check of their units."""
         table = self._predict(X, any_units).table()
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
+
+    def explain(self, X: Rows, encoder: int | None = None) -> pd.DataFrame:
+        """Each feature's Shapley value for each row; under DSSL, also for ``encoder`` 1 or 2."""
+        from matchad.analysis.shapley import explain
+
+        table = self._named(X)
+        return explain(self.model_, table, encoder)
 
     def score(self, X: Rows, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Accuracy on the labelled rows. For the training rows, read ``metrics_`` instead."""
@@ -155,6 +179,10 @@ class MatchAD(ClassifierMixin, BaseEstimator):
             del self.feature_names_in_
 
     def _predict(self, X: Rows, any_units: bool = False) -> Predictions:
+        table = self._named(X)
+        return self.model_.predict(table, check_units=not any_units)
+
+    def _named(self, X: Rows) -> pd.DataFrame:
         check_is_fitted(self)
         table = as_frame(X)
         if not (has_names(X) and hasattr(self, "feature_names_in_")):
@@ -164,7 +192,7 @@ class MatchAD(ClassifierMixin, BaseEstimator):
                     f"{self.n_features_in_} features as input."
                 )
             table = table.set_axis(self.model_.schema.offered, axis="columns")
-        return self.model_.predict(table, check_units=not any_units)
+        return table
 
     def _sorted(self, predictions: Predictions) -> np.ndarray:
         return predictions.probabilities.numpy()[:, np.argsort(self.stages_)]

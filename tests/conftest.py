@@ -72,12 +72,16 @@ def prepare(cli):
 
 @pytest.fixture(scope="session")
 def cli():
-    """Runs a command line in this process. ``train`` is cut to a few steps unless ``full``."""
+    """Runs a command line in this process: with a few steps and no report, unless asked."""
 
-    def run(*arguments, full=False):
+    def run(*arguments, full=False, report=False):
         arguments = [str(argument) for argument in arguments]
         if arguments[0] == "train" and not full:
             arguments[1:1] = ["--model.rounds", "2", "--model.steps", "3"]
+        if arguments[0] in ("train", "evaluate") and not (
+            full or report or "--resume" in arguments
+        ):
+            arguments.insert(1, "--no-report")
         out, err = io.StringIO(), io.StringIO()
         with redirect_stdout(out), redirect_stderr(err):
             code = main(arguments)

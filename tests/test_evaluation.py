@@ -17,7 +17,7 @@ from matchad.evaluation.baselines import BASELINES, Baseline
 from matchad.evaluation.groups import feature_sets
 from matchad.evaluation.plan import make_plan
 from matchad.evaluation.protocols import draw_splits
-from matchad.evaluation.significance import holm, mcnemar
+from matchad.scoring.significance import holm, mcnemar
 from matchad.settings import EvaluateSettings
 
 QUICK = {"model": {"rounds": 1, "steps": 2, "pretrain_epochs": 1}, "jobs": 1}

@@ -71,6 +71,7 @@ def parse(argv: list[str]) -> dict[str, Any]:
     path(predict, "model", "MODEL", "model.ckpt, or its run's folder")
     predict.add_argument("data", type=Path, nargs="+", metavar="DATA", help="tables, or a folder")
     path(predict, "--out", "FILE", "the table to write", "predictions.csv")
+    path(predict, "--explain", "FILE", "also write each feature's Shapley value for each row")
     _add_settings(predict, PredictSettings)
 
     prepare = command("prepare", "DATA ... [options]", "join and clean files into one table")

@@ -29,9 +29,7 @@ def show_evaluation(plan: Plan, result: Evaluation, folder: RunFolder) -> None:
     for found in findings_of(plan, result):
         print(f"\n{found.title}\n{'-' * len(found.title)}", end="")
         for table in found.tables():
-            header, *rows = table.rows
-            show_table([header, *([f"  {name}", *cells] for name, *cells in rows)])
-            print(f"  {table.note}\n" if table.note else "", end="")
+            show_table(table)
         print("", *found.sentences(), sep="\n")
     if len(result.failures):
         print(f"\n{counted(len(result.failures), 'fit')} failed, and left these comparisons:")
@@ -39,5 +37,4 @@ def show_evaluation(plan: Plan, result: Evaluation, folder: RunFolder) -> None:
             print(f"  {method}, at {listing(own['budget'].unique())}: {own['error'].iloc[0]}")
         print(f"To try them again: matchad evaluate --resume {shlex.quote(str(folder.path))}")
     print(f"\nScores:      {folder.table('scores')}")
-    print(f"Predictions: {folder.predictions}")
-    print(f"Figures:     {folder.figures}")
+    print(f"Predictions: {folder.predictions}", flush=True)

@@ -60,7 +60,7 @@ def _train(out: Path | None, config: Path | None, resume: Path | None, **options
     folder, settings, cohort = _open_run("train", TrainSettings, out, config, resume, options)
 
     from matchad.cli.progress import Progress
-    from matchad.runs.train import train
+    from matchad.runs.train import report_training, train
     from matchad.training.datamodule import CohortDataModule
     from matchad.training.fit import accelerator
 
@@ -68,8 +68,11 @@ def _train(out: Path | None, config: Path | None, resume: Path | None, **options
     accelerator(settings.trainer)  # a missing GPU is reported before a folder is made
     folder = folder or start_run("train", out, settings, cohort)
     with _resumable("train", folder.path):
-        result = train(data, folder, [Progress()])
-    terminal.show_run(result, folder)
+        trained = train(data, folder, [Progress()])
+        terminal.show_run(trained, folder)
+        if not settings.no_report:
+            report_training(data, trained, folder)
+            print(f"Report:      {folder.report}")
 
 
 def _evaluate(
@@ -89,7 +92,7 @@ def _evaluate(
     from matchad.cli import leaderboard
     from matchad.evaluation.plan import make_plan
     from matchad.evaluation.runner import on_cluster
-    from matchad.runs.evaluate import evaluate
+    from matchad.runs.evaluate import evaluate, report_evaluation
 
     plan = make_plan(cohort, settings)
     with on_cluster(cluster):
@@ -97,7 +100,10 @@ def _evaluate(
         leaderboard.show_plan(plan)
         with _resumable("evaluate", folder.path, *(["--cluster", cluster] if cluster else [])):
             result = evaluate(plan, folder, jobs, progress=True)
-    leaderboard.show_evaluation(plan, result, folder)
+            leaderboard.show_evaluation(plan, result, folder)
+            if not settings.no_report:
+                report_evaluation(plan, result, folder)
+                print(f"Report:      {folder.report}")
 
 
 def _open_run(
@@ -145,15 +151,20 @@ def _resumable(command: str, folder: Path, *options: str) -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
-def _predict(model: Path, data: list[Path], out: Path, **options: Any) -> None:
+def _predict(
+    model: Path, data: list[Path], out: Path, explain: Path | None, **options: Any
+) -> None:
     from matchad.cli import terminal
     from matchad.runs.predict import predict
 
     replaced = out.exists()
-    staged = predict(model, data, out, validate(PredictSettings, options))
+    staged = predict(model, data, out, validate(PredictSettings, options), explain)
     terminal.show_account(staged.account)
     terminal.show_predictions(staged.predictions, [])
-    print(f"\n{'Replaced' if replaced else 'Wrote'} {out}")
+    print(
+        f"\n{'Replaced' if replaced else 'Wrote'} {out}"
+        + (f", and wrote {explain}" if explain else "")
+    )
 
 
 def _prepare(out: Path, config: Path | None, **options: Any) -> None:

@@ -70,7 +70,7 @@ def choose_methods(
             raise InputError("The site baseline needs sites. Name their column with --site.")
         names += GROUPS.get(name, ["matchad", name] if name in ABLATIONS else [name])
     methods: dict[str, Own | Baseline] = {
-        name: BASELINES.get(name) or _own(name, settings)
+        name: BASELINES.get(name) or own_method(name, settings)
         for name in names
         if name != "site" or cohort.sites is not None
     }
@@ -95,12 +95,13 @@ def sweeps(settings: EvaluateSettings) -> dict[tuple[str, str, Any], Own]:
         if not (values := split_commas(listed) or PAPER_GRIDS.get(name)):
             raise InputError(f"Give the values to sweep, as in --sweep {name}=A,B.")
         for value in values:
-            point = _own(method, settings).changed(**{name: value})
+            point = own_method(method, settings).changed(**{name: value})
             points[method, name, getattr(point.settings.model, name)] = point
     return points
 
 
-def _own(name: str, settings: EvaluateSettings) -> Own:
+def own_method(name: str, settings: EvaluateSettings) -> Own:
+    """A method or an ablation, with those of the overrides that it has."""
     values = settings.model_dump(include={"model", "trainer"})
     values["method"] = "matchad" if name in ABLATIONS else name
     values["model"] = used_by(values["method"], values["model"]) | ABLATIONS.get(name, {})

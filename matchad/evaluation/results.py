@@ -15,9 +15,9 @@ from matchad.errors import InputError
 from matchad.evaluation.methods import ABLATIONS
 from matchad.evaluation.plan import KEYS, Plan
 from matchad.evaluation.runner import Outcome
-from matchad.evaluation.significance import holm, mcnemar
 from matchad.scoring.bootstrap import Bootstrap, interval
 from matchad.scoring.rates import rates, stage_rates
+from matchad.scoring.significance import holm, mcnemar
 from matchad.settings import MIN_SUBJECTS
 from matchad.training.randomness import numpy_stream
 

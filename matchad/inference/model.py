@@ -1,5 +1,6 @@
 """The trained model: all that staging a new subject needs, and no subject's row or id."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -45,7 +46,7 @@ class Landmarks:
         sigma = neighbors.bandwidth(distance)
         weights = neighbors.affinity(distance, sigma, sigma[:, None])[..., None]
         weights = weights / weights.sum(1, keepdim=True)
-        f = torch.lerp(seeds, (weights * self.probabilities[near]).sum(1), alpha)
+        f = torch.lerp(seeds, (weights * self.probabilities.to(z)[near]).sum(1), alpha)
         return f, (weights * self.reached[near]).sum((1, 2)) >= 0.5
 
 
@@ -70,6 +71,11 @@ class Model:
         network = self.weights.network(self.method, self.settings, len(self.stages))
         return network.double().eval().requires_grad_(False)
 
+    @cached_property
+    def _single(self) -> torch.nn.Module:
+        """Twice as fast, for attributions."""
+        return deepcopy(self.network).float()
+
     def predict(self, table: pd.DataFrame, check_units: bool = True) -> Predictions:
         """Stage the rows of ``table``, whose columns are matched by name."""
         features = self.schema.conform(table, check_units)
@@ -85,7 +91,9 @@ class Model:
         return probabilities, reached
 
     def _spread(self, x: Tensor, encoder: int | None) -> tuple[Tensor, Tensor]:
-        z, each = self.weights.read(self.network, x, len(self.stages))
+        z, each = self.weights.read(
+            self.network if x.dtype == torch.double else self._single, x, len(self.stages)
+        )
         p = each.mean(0) if encoder is None else each[encoder]
         if isinstance(self.weights, TowerWeights):
             return p, torch.ones(len(x), dtype=torch.bool)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from matchad.cohort.schema import Features
 from matchad.cohort.stages import Stages
+from matchad.errors import counted
 from matchad.scoring.decision import severity
 
 FLAGS = {
@@ -45,6 +46,18 @@ class Predictions:
                 "flag": [";".join(flags[raised]) for raised in self.flags.to_numpy()],
             }
         )
+
+    def sentences(self) -> list[str]:
+        """How many rows got each stage, and then each flag."""
+        counts = self.stage.bincount(minlength=len(self.stages)).tolist()
+        staged = ", ".join(
+            f"{name} ({n:,})" for name, n in zip(self.stages.names, counts, strict=True)
+        )
+        raised = self.flags.sum()
+        flagged = [
+            f"{counted(raised[f], 'row')} flagged {f}: {FLAGS[f]}." for f in FLAGS if raised[f]
+        ]
+        return [f"Staged {counted(len(self.stage), 'row')}: {staged}.", *flagged]
 
 
 def flag_rows(features: Features, outlier: np.ndarray, reached: np.ndarray) -> pd.DataFrame:

@@ -97,11 +97,11 @@ def fixmatch(step: Step) -> Terms:
 
 
 def simple(step: Step) -> Terms:
-    """Hu et al. 2021, with seven strong views."""
+    """Hu et al. 2021, with seven strong views, and MixMatch's ramp."""
     q = losses.sharpen(step.guess(step.few, step.teacher, views=2)).repeat(1, 7, 1)
     strong = step.augment.strong(step.few.repeat(1, 7, 1))
     _, (log_x, log_u) = step.forward(step.augment.weak(step.x), strong)
-    weight = q.shape[-1] / _PUBLISHED_CLASSES
+    weight = step.progress * q.shape[-1] / _PUBLISHED_CLASSES
     return {
         "supervised": cross_entropy(log_x, step.y),
         "unlabelled": weight * losses.squared_loss(log_u, q, step.threshold),

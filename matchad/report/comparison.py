@@ -9,61 +9,59 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from matchad.report.figures import confusion_figure
+from matchad.report.figures import confusion_figure, forest_figure
 from matchad.report.findings import Findings
-from matchad.report.style import ACCENT, MUTED, clipped, styled
+from matchad.report.page import Plot, Section
+from matchad.report.style import ACCENT, MUTED, styled
 
 _KAPPA = "Kappa on test subjects, with 95% interval"
 _CURVES = 6
 
 
-def comparison_figures(found: Findings) -> Iterator[tuple[str, Figure]]:
-    """The figures that the findings have rows for, by name."""
+def comparison_section(found: Findings, feature_set: int) -> Section:
+    """The findings' tables, and each figure that they have rows for."""
+    suffix = found.protocol + (f"_set{feature_set + 1}" if feature_set else "")
+    plots = [Plot(f"{name}_{suffix}", figure, text) for name, figure, text in _figures(found)]
+    return Section(found.title, tables=found.tables(), plots=plots)
+
+
+def _figures(found: Findings) -> Iterator[tuple[str, Figure, str]]:
     method, board = found.method, found.board
     if len(board):
+        colours = [ACCENT if name == method else MUTED for name in board["method"]]
         title = f"With {board['labels'].max():,} labelled subjects"
-        yield "leaderboard", _forest(board, board["method"], title, board["method"] == method)
+        figure = forest_figure(board, board["method"], "kappa", colours, title, _KAPPA)
+        yield "leaderboard", figure, "Every method had the same labels and test subjects."
     if found.rivals["budget"].nunique() > 1:
-        yield "label_curve", _label_curve(found.rivals, method)
+        caption = f"The band is {method}'s 95% interval."
+        yield "label_curve", _label_curve(found.rivals, method), caption
     if len(parts := found.ablations):
         parts = parts[parts["labels"].isin(parts["labels"].quantile([0, 0.5, 1], "nearest"))]
         names = parts["method"].str.removeprefix("no_") + parts["labels"].map(
             ", {:,} labels".format
         )
-        label = "Kappa that the part adds, with 95% interval"
-        marked = (parts["kappa_lead_low"] > 0) | (parts["kappa_lead_high"] < 0)
-        yield "ablation", _forest(parts, names, "Each part of matchad", marked, "kappa_lead", label)
+        clear = (parts["kappa_lead_low"] > 0) | (parts["kappa_lead_high"] < 0)
+        colours, label = (
+            [ACCENT if own else MUTED for own in clear],
+            "Kappa added, with 95% interval",
+        )
+        figure = forest_figure(parts, names, "kappa_lead", colours, "Each part of matchad", label)
+        yield "ablation", figure, "matchad's kappa, less its kappa without the part."
     if len(found.swept):
-        yield "sensitivity", _sensitivity(found.swept)
-    if len(sets := found.by_features):
-        yield "features", _forest(sets, sets["features"], f"{method}, by features")
-    if len(found.subgroups):
-        yield "subgroups", _forest(found.subgroups, found.subgroup_names, f"{method}, by subgroup")
+        caption = "A setting that is chosen here makes its own score optimistic."
+        yield "sensitivity", _sensitivity(found.swept), caption
+    for name, table, names in (
+        ("features", found.by_features, found.by_features["features"]),
+        ("subgroups", found.subgroups, found.subgroup_names),
+    ):
+        if len(table):
+            figure = forest_figure(table, names, "kappa", ACCENT, f"{method}, by {name}", _KAPPA)
+            yield name, figure, "At the largest budget."
     if len(counts := found.at_top(found.confusion)):
         stages = [str(name) for name in counts["label"].unique()]
         matrix = counts["n"].to_numpy().reshape(len(stages), -1).tolist()
-        yield "confusion", confusion_figure(matrix, stages, f"{method}, all draws")
-
-
-@styled
-def _forest(
-    table: pd.DataFrame,
-    names: pd.Series,
-    title: str,
-    marked: pd.Series | None = None,
-    score: str = "kappa",
-    label: str = _KAPPA,
-) -> Figure:
-    figure = Figure(figsize=(6.4, 1.2 + 0.24 * len(table)), layout="constrained")
-    axes, places = figure.subplots(), range(len(table))
-    colours = ACCENT if marked is None else [ACCENT if mark else MUTED for mark in marked]
-    axes.axvline(0, color="black", linewidth=0.6)
-    axes.hlines(places, table[f"{score}_low"], table[f"{score}_high"], colors=colours)
-    axes.scatter(table[score], places, color=colours, s=22, zorder=3)
-    axes.set_yticks(places, [clipped(name) for name in names])
-    axes.set(ylim=(len(table) - 0.4, -0.6), xlabel=label, title=title)
-    axes.grid(axis="x")
-    return figure
+        caption = "At the largest budget, over all draws."
+        yield "confusion", confusion_figure(matrix, stages, method), caption
 
 
 @styled

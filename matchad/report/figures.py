@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from matchad.report.style import styled
+from matchad.report.style import MUTED, clipped, styled
 
 
 @styled
@@ -14,7 +15,7 @@ def confusion_figure(counts: Sequence[Sequence[int]], names: Sequence[str], titl
     """Counts, shaded by their share of the row."""
     table = np.array(counts)
     shares = table / table.sum(axis=1, keepdims=True).clip(1)
-    side = 3.2 + 0.45 * len(names)
+    side, names = 2.6 + 0.45 * len(names), [clipped(name, 24) for name in names]
     figure = Figure(figsize=(side, side), layout="constrained")
     axes = figure.subplots()
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
@@ -34,11 +35,55 @@ def landmark_figure(embedding: np.ndarray, stage: np.ndarray, names: Sequence[st
     x, y = np.pad(left * lengths, ((0, 0), (0, 1))).T[:2]
     figure = Figure(figsize=(6.4, 4.4), layout="constrained")
     axes = figure.subplots()
-    colours = colormaps["viridis"](np.linspace(0, 0.9, len(names)))
+    colours = stage_colours(len(names))
     dots = [
         axes.scatter(x[stage == i], y[stage == i], s=22, color=c) for i, c in enumerate(colours)
     ]
-    figure.legend(dots, names, loc="outside right upper", frameon=False)
+    figure.legend(dots, [clipped(name, 24) for name in names], loc="outside right upper")
     axes.set(xlabel="First principal axis", ylabel="Second principal axis")
     axes.set_title("Landmarks, each a mean of five or more subjects")
     return figure
+
+
+@styled
+def calibration_figure(bins: pd.DataFrame, names: Sequence[str]) -> Figure:
+    """For each stage, how often it was right against how probable it was."""
+    figure = Figure(figsize=(5.6, 4.0), layout="constrained")
+    axes, lines = figure.subplots(), {}
+    axes.plot([0, 1], [0, 1], "--", color=MUTED, linewidth=1)
+    for name, colour in zip(names, stage_colours(len(names)), strict=True):
+        if len(own := bins[bins["stage"] == name]):
+            (lines[name],) = axes.plot(
+                own["probability"], own["observed"], "o-", color=colour, ms=4
+            )
+    labels = [clipped(name, 24) for name in lines]
+    figure.legend(list(lines.values()), labels, loc="outside right upper")
+    axes.set(xlabel="Mean probability of the stage", ylabel="Share with that label")
+    axes.grid()
+    return figure
+
+
+@styled
+def forest_figure(
+    table: pd.DataFrame,
+    names: pd.Series,
+    score: str,
+    colours: str | Sequence[str],
+    title: str,
+    label: str,
+) -> Figure:
+    """A row for each estimate in the column ``score``, with its interval."""
+    figure = Figure(figsize=(6.4, 1.1 + 0.24 * len(table)), layout="constrained")
+    axes, places = figure.subplots(), range(len(table))
+    axes.axvline(0, color="black", linewidth=0.6)
+    axes.hlines(places, table[f"{score}_low"], table[f"{score}_high"], colors=colours)
+    axes.scatter(table[score], places, color=colours, s=22, zorder=3)
+    axes.set_yticks(places, [clipped(name) for name in names])
+    axes.set(ylim=(len(table) - 0.4, -0.6), xlabel=label, title=title)
+    axes.grid(axis="x")
+    return figure
+
+
+def stage_colours(stages: int) -> np.ndarray:
+    """From dark for the mildest to light."""
+    return np.asarray(colormaps["viridis"](np.linspace(0, 0.9, stages)))

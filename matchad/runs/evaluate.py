@@ -1,30 +1,48 @@
 """``matchad evaluate`` as a function: run a plan, and fill the run's folder."""
 
+from matchad.evaluation.methods import own_method
 from matchad.evaluation.plan import Plan
 from matchad.evaluation.results import Evaluation, tabulate
 from matchad.evaluation.runner import run_cells
-from matchad.files import replacing
-from matchad.report.comparison import comparison_figures
+from matchad.report.comparison import comparison_section
 from matchad.report.findings import Findings, findings
-from matchad.report.style import render
+from matchad.report.methods import evaluation_methods
+from matchad.runs import report
 from matchad.runs.folder import RunFolder
 from matchad.runs.tables import write_csv
+from matchad.training.datamodule import CohortDataModule
+from matchad.training.fit import fit
 
 
 def evaluate(plan: Plan, folder: RunFolder, jobs: int = -1, progress: bool = False) -> Evaluation:
-    """Run the cells that the folder lacks, and write the tables and figures of all of them."""
+    """Run the cells that the folder lacks, and write the tables of all of them."""
     result = tabulate(plan, run_cells(plan.cells, jobs, folder.cells, progress))
     for name, table in vars(result).items():
         write_csv(table, folder.table(name), digits=6)
-    sets = list(result.scores["features"].unique())
-    for found in findings_of(plan, result):
-        place = sets.index(found.features)
-        suffix = found.protocol + (f"_set{place + 1}" if place else "")
-        for name, figure in comparison_figures(found):
-            for kind in ("svg", "pdf"):
-                with replacing(folder.figures / f"{name}_{suffix}.{kind}") as file:
-                    file.write(render(figure, kind))
     return result
+
+
+def report_evaluation(plan: Plan, result: Evaluation, folder: RunFolder) -> None:
+    """The comparison, and the analyses of one more fit of ``--method`` on the whole cohort."""
+    settings, found = plan.settings, findings_of(plan, result)
+    shared = settings.model_dump(include={"seed", "keep_labels"})
+    data = CohortDataModule(
+        plan.cohort, own_method(settings.method, settings).settings.model_copy(update=shared)
+    )
+    whole = fit(data)
+    analysis = report.write_analysis(data, whole, folder)
+    account, *rest = report.fit_sections(data, whole, analysis, {})
+    said = [f"{own.title}. {' '.join(own.sentences())}" for own in found]
+    if settings.shuffle_labels:
+        said.insert(0, "This is a control: the labels were shuffled, so nothing should be found.")
+    if len(failed := result.failures["method"].unique()):
+        said.append(f"Left out wherever one of their fits failed: {', '.join(failed)}.")
+    sets = list(result.scores["features"].unique())
+    compared = [comparison_section(own, sets.index(own.features)) for own in found]
+    design = int(result.scores["draws"].max()), list(result.scores["budget"].unique())
+    methods = report.methods_section(data, evaluation_methods(settings, *design))
+    parts = [report.answer_section(said, analysis), account, *compared, *rest, methods]
+    report.write_report(parts, folder)
 
 
 def findings_of(plan: Plan, result: Evaluation) -> list[Findings]:

@@ -17,7 +17,9 @@ from matchad.runs import config
 from matchad.settings import DataSettings
 
 LOGS = Path("lightning_logs")
-_SHARED = ["config.yaml", "run.json", "predictions.csv", "figures"]
+_ANALYSES = ["progression", "transport", "displacement", "importance", "reasons"]
+_SHARED = ["config.yaml", "run.json", "predictions.csv", "report.html", "figures", "plans"]
+_SHARED += [f"{name}.csv" for name in _ANALYSES]
 _TABLES = ["draws", "stages", "confusion", "comparisons", "subgroups", "failures", "scores"]
 _OUTPUTS = {
     "train": [*_SHARED, "last.ckpt", "model.ckpt", "metrics.json"],
@@ -74,6 +76,14 @@ class RunFolder:
     def figures(self) -> Path:
         return self.path / "figures"
 
+    @property
+    def plans(self) -> Path:
+        return self.path / "plans"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
     def table(self, name: str) -> Path:
         return self.path / f"{name}.csv"
 
@@ -115,11 +125,13 @@ def reopen_run(command: str, path: Path, kind: type[config.D]) -> tuple[RunFolde
         raise InputError(f"{folder.path} is not the folder of a run.")
     if f'"command": "{command}"' not in folder.record.read_text(encoding="utf-8"):
         raise InputError(f"{folder.path} is not a run of 'matchad {command}'.")
-    if folder.metrics.exists():
+    settings = config.resolve(kind, folder.config, {})
+    if folder.metrics.exists() and (
+        folder.report.exists() or getattr(settings, "no_report", False)
+    ):
         raise InputError(
             f"{folder.path} has finished. To repeat it, give --config {folder.config}."
         )
-    settings = config.resolve(kind, folder.config, {})
     if not folder.holds_run_of(settings.data):
         raise InputError(
             f"{listing(settings.data)} has changed since this run began. Start a new run."

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from matchad.cohort.names import match, require
 from matchad.cohort.read import PREDICTION_COLUMNS, read_table
 from matchad.cohort.readers.formats import find_files, open_sheet
@@ -27,11 +29,22 @@ class Staged:
     account: Account
 
 
-def predict(model_path: Path, data: Sequence[Path], out: Path, settings: PredictSettings) -> Staged:
-    """Write the stages of the rows in ``data`` to ``out``. Labels are copied, never used."""
+def predict(
+    model_path: Path,
+    data: Sequence[Path],
+    out: Path,
+    settings: PredictSettings,
+    explain: Path | None = None,
+) -> Staged:
+    """Write the stages of the rows in ``data`` to ``out``. Labels are copied, never used.
+
+    ``explain`` is a new file for their Shapley values.
+    """
     run = RunFolder(model_path if existing(model_path).is_dir() else model_path.parent)
     files = find_files(data)
     _refuse_to_overwrite(out, ",".join(PREDICTION_COLUMNS))
+    if explain and (explain.exists() or explain.resolve() == out.resolve()):
+        raise InputError(f"{explain} is taken. Give --explain a new file.")
     for option in ("id", "label"):
         if named := getattr(settings, option):
             require(
@@ -50,6 +63,11 @@ def predict(model_path: Path, data: Sequence[Path], out: Path, settings: Predict
     result.insert(1, "given", table.labels.to_numpy())
     _refuse_to_overwrite(out, result[:0].to_csv(index=False))  # someone may have added a column
     write_csv(result, out, digits=8)
+    if explain:
+        from matchad.analysis import shapley
+
+        values = shapley.explain(model, table.frame, check_units=False).reset_index(drop=True)
+        write_csv(pd.concat([result["id"], values], axis="columns"), explain, digits=4)
 
     account = Account(table.account.notes)
     used = match(model.schema.needed, table.frame.columns).values()

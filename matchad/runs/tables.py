@@ -17,9 +17,11 @@ def write_csv(table: pd.DataFrame, path: Path, digits: int | None = None) -> Non
 
     Without a number of significant ``digits``, every float reads back as it is.
     """
-    cells = {_as_text(name): _cells(table[name], digits) for name in table.columns}
+    cells = pd.DataFrame(
+        dict(enumerate(_cells(own, digits) for _, own in table.items())), dtype=object
+    )
     with replacing(path) as file:
-        pd.DataFrame(cells).to_csv(file, index=False)
+        cells.to_csv(file, index=False, header=[_as_text(name) for name in table.columns])
 
 
 def _as_text(text: str) -> str:

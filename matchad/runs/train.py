@@ -1,7 +1,7 @@
 """``matchad train`` as a function: fit a cohort, and fill the run's folder."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 import pandas as pd
 from pytorch_lightning import Callback, LightningModule, Trainer
@@ -10,17 +10,34 @@ from pytorch_lightning.loggers import TensorBoardLogger
 
 from matchad.cohort.stages import UNLABELLED
 from matchad.errors import InputError
+from matchad.evaluation.reference import logistic_scores
 from matchad.inference.model_file import read_checkpoint, save_model
+from matchad.report.sections import score_sentences
+from matchad.runs import report
 from matchad.runs.board import HeldOutKappa, log_results
 from matchad.runs.folder import RunFolder, write_json
 from matchad.runs.tables import write_csv
+from matchad.scoring.metrics import Scores
 from matchad.training.base import CohortModule
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.fit import Fit, fit
 from matchad.training.splits import site_folds
 
 
-def train(data: CohortDataModule, folder: RunFolder, callbacks: Sequence[Callback] = ()) -> Fit:
+@dataclass(frozen=True)
+class Trained:
+    """A fit, and the scores of simpler methods on its labels and folds."""
+
+    result: Fit
+    logistic: dict[str, Scores]
+
+    @property
+    def rivals(self) -> dict[str, dict[str, Scores]]:
+        majority = self.result.baselines
+        return {"logistic regression": self.logistic, "always the majority stage": majority}
+
+
+def train(data: CohortDataModule, folder: RunFolder, callbacks: Sequence[Callback] = ()) -> Trained:
     """Train, from the folder's ``last.ckpt`` if it has one, and write the results there."""
     resume = folder.last if folder.last.exists() else None
     if resume and "optimizer_states" not in read_checkpoint(resume):
@@ -29,16 +46,30 @@ def train(data: CohortDataModule, folder: RunFolder, callbacks: Sequence[Callbac
     result = fit(data, [*callbacks, HeldOutKappa(), _LastCheckpoint(folder)], logger, resume)
     save_model(result.model, folder.model)
     write_csv(_prediction_table(data, result), folder.predictions, digits=8)
+    trained = Trained(result, logistic_scores(data))
     if data.cohort.sites is not None:
-        result = _with_sites_held_out(data, result, callbacks)
+        trained = _with_sites_held_out(data, trained, callbacks)
+    result = trained.result
     log_results(logger, data.settings, result)
+    rivals = {"majority_baseline": result.baselines, "logistic_regression": trained.logistic}
     metrics = {
-        name: asdict(scores) | {"majority_baseline": asdict(result.baselines[name])}
+        name: asdict(scores)
+        | {key: asdict(own[name]) for key, own in rivals.items() if name in own}
         for name, scores in result.scores.items()
     }
     stages = {"stages": result.model.stages.names, "ordered": result.model.stages.ordered}
     write_json(folder.metrics, stages | metrics | {"notes": result.notes})
-    return result
+    return trained
+
+
+def report_training(data: CohortDataModule, trained: Trained, folder: RunFolder) -> None:
+    """Write the analyses, the figures and ``report.html``."""
+    result = trained.result
+    analysis = report.write_analysis(data, result, folder)
+    said = [result.predictions.sentences()[0], *score_sentences(result.scores, trained.logistic)]
+    body = report.fit_sections(data, result, analysis, trained.rivals)
+    answer = report.answer_section(said, analysis)
+    report.write_report([answer, *body, report.methods_section(data)], folder)
 
 
 def _prediction_table(data: CohortDataModule, result: Fit) -> pd.DataFrame:
@@ -51,20 +82,27 @@ def _prediction_table(data: CohortDataModule, result: Fit) -> pd.DataFrame:
     return table
 
 
-def _with_sites_held_out(data: CohortDataModule, result: Fit, callbacks: Sequence[Callback]) -> Fit:
+def _with_sites_held_out(
+    data: CohortDataModule, trained: Trained, callbacks: Sequence[Callback]
+) -> Trained:
     """Add the scores of a second fit, whose folds are whole sites."""
-    cohort = data.cohort
+    cohort, result = data.cohort, trained.result
     assert cohort.sites is not None
     folds = site_folds(data.labels, cohort.subjects, cohort.sites, data.settings.model.folds)
     if folds.max() == 0:
         note = "No site could be held out: that takes two labelled sites with no subject in common."
-        return replace(result, notes=[*result.notes, note])
-    second = fit(CohortDataModule(cohort, data.settings, folds), callbacks)
-    return replace(
-        result,
-        scores=result.scores | {"sites_held_out": second.scores["out_of_fold"]},
-        baselines=result.baselines | {"sites_held_out": second.baselines["out_of_fold"]},
+        return replace(trained, result=replace(result, notes=[*result.notes, note]))
+    second = fit(by_site := CohortDataModule(cohort, data.settings, folds), callbacks)
+
+    def joined(first: dict[str, Scores], again: dict[str, Scores]) -> dict[str, Scores]:
+        return first | ({"sites_held_out": again["out_of_fold"]} if again else {})
+
+    scores, majority = (
+        joined(result.scores, second.scores),
+        joined(result.baselines, second.baselines),
     )
+    logistic = joined(trained.logistic, logistic_scores(by_site))
+    return Trained(replace(result, scores=scores, baselines=majority), logistic)
 
 
 class _LastCheckpoint(Checkpoint):

@@ -132,7 +132,14 @@ class DataSettings(ReadSettings):
         return ReadSettings(**self.model_dump(include=set(ReadSettings.model_fields)))
 
 
-class TrainSettings(FitSettings, DataSettings):
+class ReportSettings(DataSettings):
+    """What the commands with a run's folder share."""
+
+    no_report: bool = False
+    """skip the analyses, the figures and report.html"""
+
+
+class TrainSettings(FitSettings, ReportSettings):
     """All that ``matchad train`` needs to repeat a run."""
 
 

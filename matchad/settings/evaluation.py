@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_serializer, field_validator
 
 from matchad.settings.base import Names, split_commas
-from matchad.settings.commands import DataSettings, RunSettings
+from matchad.settings.commands import ReportSettings, RunSettings
 from matchad.settings.model import ModelSettings
 
 PAPER_BUDGETS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
@@ -27,7 +27,7 @@ def _budgets(value: Any) -> list[Any]:
     return budgets
 
 
-class EvaluateSettings(RunSettings, DataSettings):
+class EvaluateSettings(RunSettings, ReportSettings):
     """All that ``matchad evaluate`` needs to repeat a comparison."""
 
     keep_labels: float | None = Field(None, gt=0)

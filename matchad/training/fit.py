@@ -15,6 +15,7 @@ from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.plugins.io import TorchCheckpointIO
+from torch import Tensor
 
 from matchad.errors import InputError, Terminated, counted, listing
 from matchad.files import replacing
@@ -26,7 +27,7 @@ from matchad.settings import MIN_SUBJECTS, TOWER_METHODS, TrainerSettings
 from matchad.training.base import CohortModule
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.module import MatchADModule
-from matchad.training.staging import reported
+from matchad.training.staging import Staging, reported
 from matchad.training.tower_module import TowerModule
 
 
@@ -43,6 +44,7 @@ class Fit:
     """The same, for always answering the commonest given stage."""
     notes: list[str]
     """Sentences on what was derived, and on stages that the model barely knows."""
+    staging: Staging
 
 
 def fit(
@@ -126,8 +128,16 @@ def conclude(module: CohortModule) -> Fit:
         reported(staging.probabilities, data.folds),
         flag_rows(cohort.features, data.prepared.outlier, reached),
     )
-    model = trained_model(module)
-    return Fit(model, predictions, *_scores(data, predictions), _notes(data, predictions))
+    stage, p = predictions.stage, predictions.probabilities
+    majority = torch.full_like(stage, int(data.views.counts[-1].argmax()))
+    return Fit(
+        trained_model(module),
+        predictions,
+        held_out_scores(data, stage, p),
+        held_out_scores(data, majority, torch.zeros_like(p)),
+        _notes(data, predictions),
+        staging,
+    )
 
 
 def _notes(data: CohortDataModule, predictions: Predictions) -> list[str]:
@@ -148,22 +158,14 @@ def _notes(data: CohortDataModule, predictions: Predictions) -> list[str]:
     return notes
 
 
-def _scores(
-    data: CohortDataModule, predictions: Predictions
-) -> tuple[dict[str, Scores], dict[str, Scores]]:
-    stages, truth = data.cohort.stages, torch.tensor(data.cohort.labels)
-    given = data.held_out["out_of_fold"]
-    majority = torch.full_like(truth, int(truth[given].bincount().argmax()))
-    names, subjects = [str(name) for name in stages.names], data.cohort.subjects
-
-    def scored(stage: torch.Tensor, p: torch.Tensor) -> dict[str, Scores]:
-        return {
-            name: score(stage[rows], p[rows], truth[rows], subjects[rows], names, stages.ordered)
-            for name, rows in data.held_out.items()
-        }
-
-    p = predictions.probabilities
-    return scored(predictions.stage, p), scored(majority, torch.zeros_like(p))
+def held_out_scores(data: CohortDataModule, stage: Tensor, p: Tensor) -> dict[str, Scores]:
+    """The scores of an answer for every row, on each of ``data.held_out``."""
+    cohort, truth = data.cohort, torch.tensor(data.cohort.labels)
+    kinds = [str(name) for name in cohort.stages.names], cohort.stages.ordered
+    return {
+        name: score(stage[rows], p[rows], truth[rows], cohort.subjects[rows], *kinds)
+        for name, rows in data.held_out.items()
+    }
 
 
 def accelerator(settings: TrainerSettings) -> str:

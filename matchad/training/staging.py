@@ -22,6 +22,8 @@ class Staging:
 
     embedding: Tensor
     """[n, e], of the final graph."""
+    each: Tensor
+    """[members, n, e]: each member's own embedding."""
     probabilities: Tensor
     """[members, n, stages]"""
     handicap: Tensor
@@ -57,7 +59,7 @@ def stage_cohort(z: Tensor, views: Views, settings: ModelSettings) -> Staging:
         probabilities.append(normalised(propagation(graph, seeds, propagation.steps_for(1e-9))[0]))
         reached.append(_reached(graph, visible))
     p = torch.stack(probabilities)
-    return Staging(final, p, fit_handicaps(p, views, for_kappa), torch.stack(reached))
+    return Staging(final, z, p, fit_handicaps(p, views, for_kappa), torch.stack(reached))
 
 
 def fit_handicaps(p: Tensor, views: Views, for_kappa: bool) -> Tensor:

@@ -8,7 +8,6 @@ from torch import Tensor
 from matchad.features.derive import matrix_columns
 from matchad.inference.weights import TowerWeights
 from matchad.nn.augment import Augment
-from matchad.nn.network import side_by_side
 from matchad.nn.objective import normalised
 from matchad.nn.recipes import RECIPES, Step
 from matchad.nn.towers import Towers, best_items
@@ -74,12 +73,12 @@ class TowerModule(CohortModule):
 
     def stage_all(self) -> Staging:
         chunks = (self.teacher(self._inputs(rows)) for rows in self.everyone().split(4096, dim=1))
-        outputs = zip(*((side_by_side(z[:, -1]), log_p) for z, log_p in chunks), strict=True)
+        outputs = zip(*((z.movedim(0, 2).flatten(2), log_p) for z, log_p in chunks), strict=True)
         z, log_p = (torch.cat(parts, dim=-2) for parts in outputs)
         check_finite(log_p)
         p = normalised(log_p.double().exp().mean(0))
         handicap = fit_handicaps(p, self.data.views, self.parts.decision == "kappa")
-        return Staging(z, p, handicap, torch.ones(p.shape[:2], dtype=torch.bool))
+        return Staging(z[-1], z, p, handicap, torch.ones(p.shape[:2], dtype=torch.bool))
 
     def kept_weights(self) -> TowerWeights:
         last = {name: values[-1:] for name, values in self.teacher.state_dict().items()}

@@ -1,4 +1,4 @@
-"""McNemar's test, and the correction for testing against many methods."""
+"""McNemar's test, and the correction for making many tests."""
 
 import numpy as np
 from scipy.stats import binom

@@ -1,0 +1,1 @@
+"""Progression and attributions, as tables. No matplotlib."""

@@ -1,0 +1,51 @@
+"""A cohort's features as numbers in their own units, and the steps between its stages."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from matchad.cohort.cohort import Cohort
+from matchad.cohort.regions import readable
+from matchad.errors import counted
+from matchad.settings import MIN_SUBJECTS
+
+
+@dataclass(frozen=True)
+class Measures:
+    """A category counts as 1 for the rows that have it. Nothing is imputed."""
+
+    values: np.ndarray
+    """[n, measures]"""
+    about: pd.DataFrame
+    """A row per measure: ``feature``, readable ``name``, ``block``, and its ``column``."""
+
+    @classmethod
+    def of(cls, cohort: Cohort) -> "Measures":
+        values, about = [], []
+        for name, block in cohort.blocks.items():
+            column = cohort.features.frame[name]
+            if name not in cohort.schema.categories:
+                values.append(column.to_numpy(float))
+                about.append((name, readable(name, block), block, name))
+            levels = cohort.schema.categories.get(name, [])
+            for level in levels[1:] if len(levels) == 2 else levels:
+                values.append(np.where(column.isna(), np.nan, column == level))
+                about.append((f"{name} = {level}", f"{name} = {level}", block, name))
+        headings = ["feature", "name", "block", "column"]
+        return cls(np.column_stack(values), pd.DataFrame(about, columns=headings))
+
+
+def stage_steps(cohort: Cohort, labels: np.ndarray) -> tuple[list[tuple[int, int]], list[str]]:
+    """Pairs of consecutive stages among those with enough labels, and notes on the others."""
+    if not cohort.stages.ordered:
+        return [], ["The classes have no order, so there is no progression to describe."]
+    counts = cohort.subjects_per_stage(labels)
+    notes = [
+        f"Stage {name!r} has {counted(count, 'labelled subject')}, and distances and shifts take "
+        f"{MIN_SUBJECTS}. It is left out of the chain."
+        for name, count in zip(cohort.stages.names, counts, strict=True)
+        if count < MIN_SUBJECTS
+    ]
+    return list(pairwise(i for i, count in enumerate(counts) if count >= MIN_SUBJECTS)), notes

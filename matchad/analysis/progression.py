@@ -1,0 +1,84 @@
+"""What changes between consecutive stages: distances, plans, shifts and displacements."""
+
+from dataclasses import asdict, dataclass, fields
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from matchad.analysis.distances import Distance, stage_distance
+from matchad.analysis.measures import Measures, stage_steps
+from matchad.analysis.plans import couple_points, destinations
+from matchad.analysis.shifts import shifts
+from matchad.cohort.stages import UNLABELLED
+from matchad.nn.objective import unit_variance
+from matchad.training.datamodule import CohortDataModule
+from matchad.training.fit import Fit
+from matchad.training.randomness import numpy_stream
+
+_MOST_IN_A_PLAN = 300
+_STEP = ["from", "to"]
+
+
+@dataclass(frozen=True)
+class Progression:
+    """The tables are empty where no two stages could be compared."""
+
+    shifts: pd.DataFrame
+    """``progression.csv``"""
+    transport: pd.DataFrame
+    """A row per step: the tested distance, and the plan's cost and marginal error."""
+    plans: list[pd.DataFrame]
+    """For each step, the mass sent from each id in the index to each id in the columns."""
+    displacement: pd.DataFrame
+    """For each row, how its features differ from those that the plan sends it to."""
+    notes: list[str]
+    """What could not be computed."""
+
+
+def describe_progression(data: CohortDataModule, result: Fit) -> Progression:
+    """Stages are the given labels. Only an unlabelled row's displacement uses the model's stage."""
+    cohort, labels, staging = data.cohort, data.labels, result.staging
+    measures, ids = Measures.of(cohort), cohort.ids.to_numpy()
+    z: Tensor = unit_variance(staging.embedding[None].cpu())[0]
+    stage = np.where(labels == UNLABELLED, result.predictions.stage.numpy(), labels)
+    steps, notes = stage_steps(cohort, labels)
+    changes, transport, plans, moves = [], [], [], []
+    for step in steps:
+        names = dict(zip(_STEP, cohort.stages.decode(np.array(step)), strict=True))
+        rng = numpy_stream(data.settings.seed, "progression", step[0])
+        changes.append(_headed(shifts(measures, labels, cohort.subjects, step, rng), names))
+        found = stage_distance(staging.each.cpu(), labels, data.folds, cohort.subjects, step, rng)
+        if found is None:
+            notes.append(
+                f"There is no distance from {names['from']!r} to {names['to']!r}: no fold holds "
+                "two labelled subjects of each."
+            )
+        sources, targets = (
+            np.sort(rng.permutation(np.flatnonzero(labels == end))[:_MOST_IN_A_PLAN])
+            for end in step
+        )
+        coupling = couple_points(z[sources], z[targets])
+        solved = {"plan_cost": coupling.cost, "marginal_error": coupling.marginal_error}
+        transport.append(names | (asdict(found) if found else {}) | solved)
+        plans.append(pd.DataFrame(coupling.plan.numpy(), ids[sources], ids[targets]))
+        rows = np.flatnonzero(stage == step[0])
+        ends = destinations(coupling, z[rows], z[targets], measures.values[targets])
+        move = pd.DataFrame(ends - measures.values[rows], rows, measures.about["feature"].tolist())
+        moves.append(_headed(move, {"id": ids[rows], **names}))
+    tested = [field.name for field in fields(Distance)]
+    return Progression(
+        pd.concat(changes, ignore_index=True) if steps else _empty("feature", "shift", "p_holm"),
+        pd.DataFrame(transport, columns=[*_STEP, *tested, "plan_cost", "marginal_error"]),
+        plans,
+        pd.concat(moves).sort_index() if steps else _empty("id"),
+        notes,
+    )
+
+
+def _headed(table: pd.DataFrame, columns: dict[str, object]) -> pd.DataFrame:
+    return pd.concat([pd.DataFrame(columns, table.index), table], axis="columns")
+
+
+def _empty(*columns: str) -> pd.DataFrame:
+    return pd.DataFrame(columns=[*_STEP, *columns])

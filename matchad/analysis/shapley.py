@@ -1,0 +1,106 @@
+"""Why a subject got their stage: Shapley values from Captum, for the model of any method.
+
+They share out a row's severity, less that of a row with typical values. For unordered classes
+they share out the probability of the row's class instead.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import torch
+from captum.attr import ShapleyValueSampling
+from torch import Tensor
+
+from matchad.errors import InputError
+from matchad.features.derive import matrix_columns
+from matchad.inference.model import Model
+from matchad.inference.weights import TowerWeights
+from matchad.scoring.decision import decide, severity
+
+_CELLS_PER_CALL = 2**20
+_PERMUTATIONS = 8
+
+
+@dataclass(frozen=True)
+class Explainer:
+    """A model, and prepared rows ``x`` of the features in ``frame``."""
+
+    model: Model
+    frame: pd.DataFrame
+    x: Tensor
+    encoder: int | None = None
+    """One of DSSL's encoders, from 0; or the whole model."""
+
+    @cached_property
+    def _columns(self) -> tuple[list[str], list[int]]:
+        return matrix_columns(self.frame, self.model.pipeline.ratios)
+
+    @property
+    def features(self) -> list[str]:
+        return self._columns[0]
+
+    @property
+    def sources(self) -> Tensor:
+        """For each column of ``x``, its position in ``features``."""
+        return torch.tensor(self._columns[1])
+
+    @property
+    def used(self) -> Tensor:
+        """The positions of the features that the model reads."""
+        weights = self.model.weights
+        return self.sources[weights.items if isinstance(weights, TowerWeights) else ...].unique()
+
+    @cached_property
+    def probabilities(self) -> Tensor:
+        return self.model.probabilities(self.x, self.encoder)[0]
+
+    @property
+    def stage(self) -> Tensor:
+        return decide(self.probabilities, self.model.handicap)
+
+    def shapley(self, rows: Tensor, players: Tensor, permutations: int) -> Tensor:
+        """Values [rows, k] of the features ``players`` [rows or 1, k]. All others play as one."""
+        count = players.shape[1]
+        groups = torch.full((len(players), len(self.features)), count)
+        groups.scatter_(1, players, torch.arange(count).expand_as(players))
+        first = torch.searchsorted(self.sources, players.contiguous()).expand(len(rows), -1)
+        x, stage, mask = self.x[rows], self.stage[rows], groups[:, self.sources]
+
+        def explained(x: Tensor, stage: Tensor) -> Tensor:
+            p = self.model.probabilities(x, self.encoder)[0]
+            return severity(p) if self.model.stages.ordered else p.gather(1, stage[:, None])[:, 0]
+
+        with torch.random.fork_rng(devices=[]):  # Captum draws from the global generator
+            torch.default_generator.manual_seed(0)
+            values: Tensor = ShapleyValueSampling(explained).attribute(
+                x,
+                baselines=torch.zeros_like(x[:1]),
+                additional_forward_args=stage,
+                feature_mask=mask,
+                n_samples=permutations,
+                perturbations_per_eval=max(1, _CELLS_PER_CALL // x.numel()),
+            )
+        return values.gather(1, first)
+
+
+def encoders(model: Model) -> int:
+    return 2 if model.method == "dssl" else 1
+
+
+def explain(
+    model: Model, table: pd.DataFrame, encoder: int | None = None, check_units: bool = True
+) -> pd.DataFrame:
+    """Every feature's value for every row of ``table``. ``encoder`` counts from 1."""
+    if encoder not in (None, *range(1, encoders(model) + 1)):
+        raise InputError(f"The method {model.method} has no encoder {encoder!r}.")
+    frame = model.schema.conform(table, check_units).frame
+    x = model.pipeline(frame).x.float()
+    explainer = Explainer(model, frame, x, None if encoder is None else encoder - 1)
+    values, used = np.zeros((len(x), len(explainer.features))), explainer.used
+    for rows in torch.arange(len(x)).split(1024):
+        values[np.ix_(rows.numpy(), used.numpy())] = explainer.shapley(
+            rows, used[None], _PERMUTATIONS
+        ).numpy()
+    return pd.DataFrame(values, table.index, explainer.features)

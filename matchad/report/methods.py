@@ -1,0 +1,86 @@
+"""The report's methods paragraph, from the settings of the run."""
+
+from importlib.metadata import version
+
+from matchad.errors import counted, listing
+from matchad.settings import TOWER_METHODS, EvaluateSettings, FitSettings, ModelSettings, used_by
+
+_NAMES = {
+    "matchad": "its default method",
+    "paper": "MATCH-AD as printed",
+    "dssl": "a reconstruction of DSSL",
+    "mixmatch": "MixMatch, adapted to tables",
+    "fixmatch": "FixMatch, adapted to tables",
+    "simple": "SimPLE, adapted to tables",
+    "ccssl": "CCSSL, adapted to tables",
+    "lassl": "LaSSL, adapted to tables",
+    "supervised": "a supervised network",
+}
+_DECISIONS = {
+    "kappa": "the stage that maximises expected kappa",
+    "likeliest": "the likeliest stage",
+}
+
+
+def training_methods(settings: FitSettings, features: int, folds: int, labelled: int) -> list[str]:
+    """What was done, and then every setting."""
+    model = settings.model
+    filling = f"missing values took the mean of about {model.impute_neighbors} similar subjects"
+    scaling = (
+        f"Features were scaled by median and interquartile range and softly clipped, and {filling}."
+        if model.scaling == "soft"
+        else f"First {filling}; then features were scaled by median and interquartile range."
+    )
+    learning = _towers if settings.method in TOWER_METHODS else _graph
+    for_kappa = model.prior or settings.method in TOWER_METHODS
+    sentences = [
+        f"Subjects were staged from {counted(features, 'feature')} and the labels of "
+        f"{counted(labelled, 'subject')} with matchad {version('matchad')}, by "
+        f"{_NAMES[settings.method]} (seed {settings.seed}).",
+        f"{scaling} These steps used all rows and no label.",
+        learning(model),
+        f"Each subject got {_DECISIONS[model.decision if for_kappa else 'likeliest']}.",
+        f"Scores are out-of-fold over {folds} folds, split by subject: a fold's labels shaped no "
+        "part of the model that staged it, though its features were in training. Intervals are "
+        "95% percentile intervals from resampling subjects, and leave out the chance in training.",
+    ]
+    values = used_by(settings.method, model.model_dump(mode="json"))
+    return [" ".join(sentences), f"Settings: {'; '.join(f'{k} {v}' for k, v in values.items())}."]
+
+
+def evaluation_methods(settings: EvaluateSettings, draws: int, budgets: list[str]) -> str:
+    return (
+        f"For the comparison, labelled subjects were split into {settings.folds} folds. In each of "
+        f"{counted(draws, 'draw')}, one fold was the test set, and every method learned from the "
+        f"same stratified sample of the other labels ({listing(budgets, 20)}). Scores pool the "
+        "draws. Baselines came from scikit-learn and chose any setting on their training labels. "
+        "Differences in kappa have paired intervals, which are not corrected for their number. "
+        "McNemar's exact test counted each subject once, with Holm's correction within a budget."
+    )
+
+
+def _graph(model: ModelSettings) -> str:
+    steps = "at most " * bool(model.tolerance) + counted(model.rounds * model.steps, "joint step")
+    if model.pretrain_epochs:
+        steps = f"{counted(model.pretrain_epochs, 'epoch')} of pre-training and {steps}"
+    embedding = (
+        f"Autoencoders with layers of {listing(model.hidden)} units embedded the subjects, after "
+        f"{steps} with a Sinkhorn transport weight of {model.transport_weight:g}."
+    )
+    parts = [
+        "Features were weighted by their correlation with the stages." * model.feature_weights,
+        "Unlabelled subjects were seeded by a prior of ridge models." * model.prior,
+        embedding * bool(model.hidden),
+        f"Labels were propagated over each subject's {model.k} nearest neighbours, with alpha "
+        f"{model.alpha:g}.",
+    ]
+    return " ".join(filter(None, parts))
+
+
+def _towers(model: ModelSettings) -> str:
+    return (
+        f"At most {model.items} items, those most correlated with the training labels, fed "
+        f"networks with layers of {listing(model.hidden)} units. They took "
+        f"{counted(model.rounds * model.steps, 'step')} of Adam, and a running average of their "
+        "weights made the predictions."
+    )

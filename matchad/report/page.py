@@ -1,0 +1,38 @@
+"""``report.html``: sections of text, tables and figures in one file that needs no network."""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+from matplotlib.figure import Figure
+
+from matchad.report.text import TextTable
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    """The stem of its files."""
+    figure: Figure
+    caption: str
+
+
+@dataclass(frozen=True)
+class Section:
+    """All text is plain, and the page escapes it."""
+
+    title: str
+    paragraphs: Sequence[str] = ()
+    points: Sequence[str] = ()
+    tables: Sequence[TextTable] = ()
+    plots: list[Plot] = field(default_factory=list)
+
+
+def page(sections: Sequence[Section], drawings: Mapping[str, bytes]) -> str:
+    """The page, given each plot's SVG by name. As images, those can run no script."""
+    template = (files("matchad.report") / "page.html").read_text(encoding="utf-8")
+    images = {name: b64encode(svg).decode() for name, svg in drawings.items()}
+    jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    return jinja.from_string(template).render(sections=sections, images=images)

@@ -1,0 +1,187 @@
+"""The sections of the report on a fit. They hold counts, means and scores, and no subject."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from matchad.cohort.cohort import Cohort
+from matchad.errors import counted, listing
+from matchad.report import changes, figures
+from matchad.report.page import Plot, Section
+from matchad.report.summary import cohort_sentences, kappa_span, score_table, stage_table
+from matchad.report.text import TextTable, estimate, number, p_value, span
+
+if TYPE_CHECKING:
+    from matchad.scoring.metrics import Scores
+
+CAUTION = (
+    "This is for research, not for diagnosis. What changes between stages is a comparison and a "
+    "coupling of groups, not any person's future."
+)
+_SCORED = {
+    "out_of_fold": "labelled rows, each staged without its own label",
+    "masked": "rows whose labels were masked",
+    "sites_held_out": "labelled rows, each staged without any label from its site",
+}
+
+
+def score_sentences(scores: Mapping[str, "Scores"], logistic: Mapping[str, "Scores"]) -> list[str]:
+    """How well the stages agree with held-out labels."""
+    said: list[str] = []
+    for name, own in scores.items():
+        sentence = f"Of {own.n:,} {_SCORED[name]}, {own.accuracy:.0%} got the labelled stage."
+        if own.kappa is not None:
+            sentence += f" Kappa is {own.kappa:z.2f} ({kappa_span(own)})"
+            if name in logistic:
+                sentence += f", against {number(logistic[name].kappa, 2)} for logistic regression"
+            sentence += "." if said else ". Chance gives 0, and full agreement 1."
+            if own.intervals["kappa"][0] <= 0:
+                sentence += " This cannot be told from chance."
+        said.append(sentence)
+    return said
+
+
+def change_sentences(shifts: pd.DataFrame) -> list[str]:
+    """Each step's largest shifts that stand clear of 0, even among so many."""
+    said = []
+    for (start, end), step in shifts.groupby(["from", "to"], sort=False):
+        clear = step[step["p_holm"] < 0.05].head(3).to_dict("records")
+        named = listing(f"{row['name']} ({row['shift']:+.1f} SD)" for row in clear)
+        finding = (
+            f"the largest clear changes are in {named}" if clear else "no feature clearly changes"
+        )
+        said.append(f"From {start} to {end}, {finding}.")
+    return said
+
+
+def account_section(cohort: Cohort, notes: Sequence[str]) -> Section:
+    parts = cohort.features.frame, cohort.blocks, cohort.subjects, cohort.stages, cohort.labels
+    size, stages, *blocks = cohort_sentences(*parts)
+    return Section("The rows", [f"{size} {stages}"], [*blocks, *cohort.account.sentences, *notes])
+
+
+def scores_section(
+    scores: Mapping[str, "Scores"], rivals: Mapping[str, Mapping[str, "Scores"]]
+) -> Section:
+    text = (
+        "No score comes from a label that shaped the model behind it. The scores describe subjects "
+        "like the labelled ones. Balanced accuracy, F1 and AUROC are averages over the stages."
+    )
+    plots = [
+        Plot(
+            f"confusion_{name}",
+            figures.confusion_figure(own.confusion, list(own.recall), ""),
+            f"The {own.n:,} {_SCORED[name]}. A cell's shade is its share of the row.",
+        )
+        for name, own in scores.items()
+    ]
+    tables = [score_table(scores, rivals), stage_table(scores["out_of_fold"])]
+    return Section("Held-out scores", [text], tables=tables, plots=plots)
+
+
+def calibration_section(bins: pd.DataFrame, names: list[str]) -> Section:
+    if bins.empty:
+        return Section("Calibration", ["It could not be computed: that takes 40 labelled rows."])
+    caption = (
+        "Held-out rows in equal groups, by their probability of each stage. On the diagonal, a "
+        "probability of 70% is right 70% of the time."
+    )
+    figure = figures.calibration_figure(bins, names)
+    return Section("Calibration", plots=[Plot("calibration", figure, caption)])
+
+
+def embedding_section(points: np.ndarray, stage: np.ndarray, names: list[str]) -> Section:
+    if len(points) < 2:
+        return Section("The embedding", ["It could not be drawn: that takes 10 subjects."])
+    caption = (
+        "Each point is the mean of five or more similar subjects, coloured by its stage. The model "
+        "was trained to part the stages, so their separation here is no evidence."
+    )
+    figure = figures.landmark_figure(points, stage, names)
+    return Section("The embedding", plots=[Plot("embedding", figure, caption)])
+
+
+def chain_section(transport: pd.DataFrame, notes: Sequence[str], names: list[str]) -> Section:
+    title = "The chain of stages"
+    if transport.empty:
+        return Section(title, ["No distance or shift could be computed."], notes)
+    text = (
+        "Each distance is a debiased Wasserstein distance between the labelled subjects of two "
+        "stages, in embeddings that never saw those labels. Its unit is the whole cohort's spread. "
+        "What shuffled labels would give is subtracted, and p compares with such shuffles."
+    )
+    rows = [
+        [
+            f"{row['from']} to {row['to']}",
+            *estimate(row, "distance"),
+            p_value(row["p"]),
+            f"{row['marginal_error']:.0e}",
+        ]
+        for row in transport.to_dict("records")
+    ]
+    table = TextTable([["Step", "distance", "95% interval", "p", "plan's marginal error"], *rows])
+    caption = "A longer step is a larger distance. A dotted one cannot be told from chance."
+    plot = Plot("chain", changes.chain_figure(transport, names), caption)
+    return Section(title, [text], notes, [table], [plot])
+
+
+def changes_sections(shifts: pd.DataFrame) -> list[Section]:
+    """One for each step."""
+    sections: list[Section] = []
+    for (start, end), step in shifts.groupby(["from", "to"], sort=False):
+        title, known = f"From {start} to {end}", step.dropna(subset="shift")
+        used = dict.fromkeys(
+            name for own in known["adjusted_for"] for name in own.split(";") if name
+        )
+        text = (
+            "Differences between the labelled subjects of the two stages, in measured values. "
+            + (
+                f"They are adjusted for {listing(used)}; a head size applies to volumes only."
+                if used
+                else "They are not adjusted: the features include no usable age, sex or head size."
+            )
+        )
+        if lacking := len(step) - len(known):
+            text += f" Too rarely measured, or without spread: {counted(lacking, 'feature')}."
+        if known.empty:
+            sections.append(Section(title, [text]))
+            continue
+        rows = [
+            [
+                row["name"],
+                f"{row['shift']:+.2f}",
+                span(row["shift_low"], row["shift_high"]),
+                f"{row['change']:+,.0f}" if abs(row["change"]) >= 100 else f"{row['change']:+.3g}",
+                p_value(row["p_holm"]),
+            ]
+            for row in known.head(changes.SHOWN).to_dict("records")
+        ]
+        header = ["Feature", "shift (SD)", "95% interval", "in its units", "p"]
+        note = f"The largest of {len(known):,}. Only p is corrected for that many (Holm)."
+        caption = "Blue falls, orange rises, and grey has an interval that includes 0."
+        plot = Plot(f"shifts_{len(sections) + 1}", changes.shift_figure(known, ""), caption)
+        sections.append(
+            Section(title, [text], tables=[TextTable([header, *rows], note)], plots=[plot])
+        )
+    return sections
+
+
+def importance_section(importance: pd.DataFrame, ordered: bool) -> Section:
+    what = "severity" if ordered else "probability of their class"
+    text = (
+        f"Shapley values share out a subject's {what} among the features, against a subject with "
+        "typical values. They describe the model, and not causes. Features that say the same thing "
+        "split their share."
+    )
+    blocks = (
+        importance[importance["encoder"] == "all"].groupby("block")["share"].agg(["size", "sum"])
+    )
+    rows = [
+        [str(block), f"{size:,}", f"{share:.0%}"]
+        for block, size, share in blocks.sort_values("sum", ascending=False).itertuples()
+    ]
+    plot = Plot("importance", changes.importance_figure(importance), "From a sample of the cohort.")
+    table = TextTable([["Block", "features", "share"], *rows])
+    return Section("What the model weighs", [text], tables=[table], plots=[plot])

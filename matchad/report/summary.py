@@ -1,0 +1,65 @@
+"""A cohort and a run in words and tables of text, for the terminal and the page alike."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from matchad.cohort.stages import UNLABELLED, Stages
+from matchad.errors import counted
+from matchad.report.text import TextTable, number, span
+
+if TYPE_CHECKING:
+    from matchad.scoring.metrics import Scores
+
+
+def cohort_sentences(
+    frame: pd.DataFrame,
+    blocks: dict[str, str],
+    subjects: np.ndarray,
+    stages: Stages,
+    labels: np.ndarray,
+) -> list[str]:
+    """The rows, the labels, and each block's features."""
+    counts = [f"{name} ({(labels == i).sum():,})" for i, name in enumerate(stages.names)]
+    kind, mark = ("Stages", " < ") if stages.ordered else ("Classes", ", ")
+    sentences = [
+        f"{counted(len(labels), 'row')} of {counted(subjects.max() + 1, 'subject')}.",
+        f"{kind}: {mark.join(counts) or 'none'}; {(labels == UNLABELLED).sum():,} unlabelled.",
+    ]
+    for block in dict.fromkeys(blocks.values()):
+        missing = frame[[name for name in blocks if blocks[name] == block]].isna().to_numpy()
+        lacking = missing.all(axis=1).sum()
+        sentences.append(
+            f"{block}: {counted(missing.shape[1], 'feature')}, {missing.mean():.1%} missing"
+            + (f", none in {counted(lacking, 'row')}." if lacking else ".")
+        )
+    return sentences
+
+
+def score_table(
+    scores: Mapping[str, "Scores"], rivals: Mapping[str, Mapping[str, "Scores"]]
+) -> TextTable:
+    """Each held-out set's scores, with those of the ``rivals`` under them."""
+    rows = [
+        ["Held-out scores", "n", "kappa", "95% interval", "accuracy", "balanced", "F1", "AUROC"]
+    ]
+    for name, own in scores.items():
+        others = {f"  {rival}": each[name] for rival, each in rivals.items() if name in each}
+        for title, s in ({name.replace("_", " "): own} | others).items():
+            rest = map(number, (s.accuracy, s.balanced_accuracy, s.macro_f1, s.auroc))
+            rows.append([title, f"{s.n:,}", number(s.kappa), kappa_span(s), *rest])
+    return TextTable(rows)
+
+
+def stage_table(scores: "Scores") -> TextTable:
+    rows = [
+        [name, f"{sum(counts):,}", number(recall), number(scores.precision[name])]
+        for (name, recall), counts in zip(scores.recall.items(), scores.confusion, strict=True)
+    ]
+    return TextTable([["Out of fold, by stage", "n", "recall", "precision"], *rows])
+
+
+def kappa_span(scores: "Scores") -> str:
+    return span(*scores.intervals.get("kappa", (np.nan, np.nan)))

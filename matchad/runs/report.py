@@ -1,0 +1,83 @@
+"""The analyses of a fit as files, and the report that shows them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from matchad.analysis.analyse import Analysis, analyse
+from matchad.cohort.stages import UNLABELLED
+from matchad.files import replacing
+from matchad.report import sections
+from matchad.report.methods import training_methods
+from matchad.report.page import Section, page
+from matchad.report.style import render
+from matchad.runs.folder import RunFolder
+from matchad.runs.tables import write_csv
+from matchad.scoring.decision import decide
+from matchad.scoring.metrics import Scores
+from matchad.scoring.reliability import reliability
+from matchad.training.datamodule import CohortDataModule
+from matchad.training.fit import Fit
+
+
+def write_analysis(data: CohortDataModule, result: Fit, folder: RunFolder) -> Analysis:
+    """Analyse a fit, and write each table."""
+    analysis = analyse(data, result)
+    progression, attribution = analysis.progression, analysis.attribution
+    write_csv(progression.shifts, folder.table("progression"), digits=6)
+    write_csv(progression.transport, folder.table("transport"), digits=6)
+    write_csv(progression.displacement, folder.table("displacement"), digits=3)
+    for step, plan in enumerate(progression.plans, start=1):
+        pairs = plan.rename_axis(index="from_id", columns="to_id").stack().reset_index()
+        write_csv(pairs.rename(columns={0: "mass"}), folder.plans / f"step_{step}.csv", digits=4)
+    write_csv(attribution.importance, folder.table("importance"), digits=4)
+    write_csv(attribution.reasons, folder.table("reasons"), digits=3)
+    return analysis
+
+
+def fit_sections(
+    data: CohortDataModule,
+    result: Fit,
+    analysis: Analysis,
+    rivals: Mapping[str, Mapping[str, Scores]],
+) -> list[Section]:
+    """From the account of rows to what the model weighs."""
+    cohort, model, progression = data.cohort, result.model, analysis.progression
+    names, scored = [str(name) for name in cohort.stages.names], cohort.labels != UNLABELLED
+    bins = reliability(
+        result.predictions.probabilities.numpy()[scored], cohort.labels[scored], names
+    )
+    stage = decide(model.landmarks.probabilities, model.handicap).numpy()
+    return [
+        sections.account_section(cohort, [*result.predictions.sentences()[1:], *result.notes]),
+        sections.scores_section(result.scores, rivals),
+        sections.calibration_section(bins, names),
+        sections.embedding_section(model.landmarks.embedding.numpy(), stage, names),
+        sections.chain_section(progression.transport, progression.notes, names),
+        *sections.changes_sections(progression.shifts),
+        sections.importance_section(analysis.attribution.importance, cohort.stages.ordered),
+    ]
+
+
+def answer_section(findings: Sequence[str], analysis: Analysis) -> Section:
+    changes = " ".join(sections.change_sentences(analysis.progression.shifts))
+    return Section("In short", [*findings, *filter(None, [changes]), sections.CAUTION])
+
+
+def methods_section(data: CohortDataModule, *more: str) -> Section:
+    labelled = len(np.unique(data.cohort.subjects[data.labels != UNLABELLED]))
+    counts = len(data.cohort.blocks), data.folds.max() + 1, labelled
+    done, settings = training_methods(data.settings, *counts)
+    return Section("Methods", [done, *more, settings])
+
+
+def write_report(parts: Sequence[Section], folder: RunFolder) -> None:
+    """Each figure as SVG and PDF, and then the page."""
+    drawings = {}
+    for plot in (plot for part in parts for plot in part.plots):
+        drawings[plot.name] = render(plot.figure, "svg")
+        for kind, content in ("svg", drawings[plot.name]), ("pdf", render(plot.figure, "pdf")):
+            with replacing(folder.figures / f"{plot.name}.{kind}") as file:
+                file.write(content)
+    with replacing(folder.report) as file:
+        file.write(page(parts, drawings).encode())
