@@ -22,7 +22,16 @@ def first(cli, tmp_path_factory):
     table = simulate_table(150, seed=0, labelled=0.8)
     table.loc[table["label"].first_valid_index(), "id"] = "=1+1"
     table.to_csv(folder / "cohort.csv", index=False)
-    run = cli("evaluate", folder / "cohort.csv", *OPTIONS, "--jobs", 1, "--out", folder / "run")
+    run = cli(
+        "evaluate",
+        folder / "cohort.csv",
+        *OPTIONS,
+        "--jobs",
+        1,
+        "--out",
+        folder / "run",
+        report=True,
+    )
     run.folder, run.again = folder / "run", ["evaluate", "--config", folder / "run/config.yaml"]
     return run
 
@@ -41,8 +50,11 @@ def test_the_leaderboard_tables_and_figures(first):
     board = [line.split()[:2] for line in first.out.split("seconds\n")[1].splitlines()[:4]]
     ranked = scores.sort_values("kappa", ascending=False)
     assert board == [[row.method, f"{row.kappa:.3f}"] for row in ranked.itertuples()]
-    assert all("method" in pd.read_csv(path) for path in first.folder.glob("*.csv"))
-    drawn = {path.stem.removesuffix("_graph") for path in first.folder.glob("figures/*.pdf")}
+    for name in "predictions", "draws", "stages", "confusion", "comparisons", "subgroups":
+        assert "method" in pd.read_csv(first.folder / f"{name}.csv")
+    page = (first.folder / "report.html").read_text()
+    assert "reaches a kappa of" in page and "From normal to mci" in page and "sim0-" not in page
+    drawn = {path.stem.removesuffix("_graph") for path in first.folder.glob("figures/*_graph.pdf")}
     assert drawn == {"leaderboard", "label_curve", "sensitivity", "subgroups", "confusion"}
 
 

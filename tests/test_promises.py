@@ -99,9 +99,10 @@ def test_no_shared_file_holds_a_subjects_id_or_row(cli, method):
     table.drop(columns="age").to_csv("cohort.csv", index=False)
     table[["id", "age"]][1:].to_csv("ages.csv", index=False)
     options = ["--method", method, "--model.pretrain_epochs", 2]
-    assert cli("train", "cohort.csv", "ages.csv", "--out", "run", *options).code == 0
+    assert cli("train", "cohort.csv", "ages.csv", "--out", "run", *options, report=True).code == 0
 
-    for path in set(Path("run").iterdir()) - {Path("run/predictions.csv")}:
+    per_subject = {"predictions", "displacement", "reasons", "step_1", "step_2"}
+    for path in (path for path in Path("run").rglob("*.*") if path.stem not in per_subject):
         assert b"sim0-" not in path.read_bytes() and b"private-" not in path.read_bytes(), path
     model = MatchAD.load("run/model.ckpt").model_
     prepared = model.pipeline(model.schema.conform(table).frame).x

@@ -16,7 +16,8 @@ def readable(column: str, block: str) -> str:
     if block != "mri":
         return column
     name = _study_regions().get(column, column)
-    parts = (part.lower() if part.istitle() else part for part in re.split(_BREAK, name) if part)
+    parts = re.split(_BREAK, name.lower() if name.isupper() and "_" in name else name)
+    parts = [part.lower() if part.istitle() else part for part in parts if part]
     text = " ".join(_SPELLINGS["words"].get(part.lower(), part) for part in parts)
     return str(_SPELLINGS["whole"].get(bare(name), text[:1].upper() + text[1:]))
 
