@@ -52,7 +52,7 @@ def test_the_features_that_decide_the_stage_weigh_most(planted, names):
 
 def test_each_of_dssls_encoders_has_its_own_values(planted):
     x, y = planted
-    model = MatchAD("dssl", settings={"rounds": 1, "items": 3})
+    model = MatchAD("dssl", settings={"rounds": 3, "items": 3})
     importance = model.analyse(x, y).attribution.importance
     assert importance.groupby("encoder")["feature"].first().to_dict() == dict.fromkeys(
         ["1", "2", "all"], "signal"

@@ -20,7 +20,6 @@ from matchad.inference.weights import TowerWeights
 from matchad.scoring.decision import decide, severity
 
 _CELLS_PER_CALL = 2**20
-_PERMUTATIONS = 8
 
 
 @dataclass(frozen=True)
@@ -99,8 +98,9 @@ def explain(
     x = model.pipeline(frame).x.float()
     explainer = Explainer(model, frame, x, None if encoder is None else encoder - 1)
     values, used = np.zeros((len(x), len(explainer.features))), explainer.used
+    permutations = int(np.clip(512 // len(used), 8, 64))
     for rows in torch.arange(len(x)).split(1024):
         values[np.ix_(rows.numpy(), used.numpy())] = explainer.shapley(
-            rows, used[None], _PERMUTATIONS
+            rows, used[None], permutations
         ).numpy()
     return pd.DataFrame(values, table.index, explainer.features)

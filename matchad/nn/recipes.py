@@ -13,7 +13,6 @@ from matchad.nn.objective import cross_entropy, normalised
 from matchad.nn.towers import Towers
 
 Terms = dict[str, Tensor]
-_PUBLISHED_CLASSES = 10  # means over classes are scaled up to the ten that weights were tuned on
 
 
 @dataclass(frozen=True)
@@ -79,10 +78,9 @@ def mixmatch(step: Step) -> Terms:
     pairing = lots[0].argsort(), torch.sin(lots[1] * math.pi / 2).square()  # Beta(0.5, 0.5)
     targets = losses.mix_up(torch.cat([step.y, q, q], dim=1), *pairing)
     _, (log_p,) = step.forward(losses.mix_up(rows, *pairing))
-    weight = step.progress * q.shape[-1] / _PUBLISHED_CLASSES
     return {
         "supervised": cross_entropy(log_p[:, :count], targets[:, :count]),
-        "unlabelled": weight * losses.squared_loss(log_p[:, count:], targets[:, count:]),
+        "unlabelled": step.progress * losses.squared_loss(log_p[:, count:], targets[:, count:]),
     }
 
 
@@ -101,11 +99,10 @@ def simple(step: Step) -> Terms:
     q = losses.sharpen(step.guess(step.few, step.teacher, views=2)).repeat(1, 7, 1)
     strong = step.augment.strong(step.few.repeat(1, 7, 1))
     _, (log_x, log_u) = step.forward(step.augment.weak(step.x), strong)
-    weight = step.progress * q.shape[-1] / _PUBLISHED_CLASSES
     return {
         "supervised": cross_entropy(log_x, step.y),
-        "unlabelled": weight * losses.squared_loss(log_u, q, step.threshold),
-        "pairs": weight * losses.pair_loss(log_u, q, step.threshold),
+        "unlabelled": step.progress * losses.squared_loss(log_u, q, step.threshold),
+        "pairs": step.progress * losses.pair_loss(log_u, q, step.threshold),
     }
 
 

@@ -94,7 +94,7 @@ class ModelSettings(Settings):
     """weight of the loss on guessed labels"""
     pair_weight: float = Field(1.0, ge=0)
     """weight of the pair or contrastive loss"""
-    difference_weight: float = Field(1.0, ge=0)
+    difference_weight: float = Field(0.1, ge=0)
     """weight of the regulariser that keeps the two encoders apart (beta)"""
     same_encoders: bool = False
     """give both encoders the same shape"""
@@ -141,8 +141,6 @@ DEFAULTS: dict[str, dict[str, Any]] = dict.fromkeys(TOWER_METHODS, _TOWERS) | {
     "matchad": {},
     "paper": _PAPER,
     "dssl": _TOWERS | {"threshold": 0.9},
-    "mixmatch": _TOWERS | {"unlabelled_weight": 75},
-    "simple": _TOWERS | {"unlabelled_weight": 75, "pair_weight": 75},
 }
 _SHARED = (
     "folds scaling impute_neighbors impute_donors hot_deck hidden decision rounds steps batch_size "
