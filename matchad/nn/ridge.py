@@ -25,8 +25,8 @@ def fit_ridge(basis: Tensor, target: Tensor) -> tuple[Ridge, Tensor]:
     """
     (n, p), offset = basis.shape, target.mean(0)
     centred = (target - offset).double()
-    values, vectors = torch.linalg.eigh((basis.T @ basis if p < n else basis @ basis.T).double())
-    values = values.clamp_min(0)
+    values, vectors = torch.linalg.eigh(basis.T @ basis if p < n else basis @ basis.T)
+    values, vectors = values.double().clamp_min(0), vectors.double()
     # The rows' coordinates along their principal axes.
     scores = (basis @ vectors.to(basis)).double() if p < n else vectors * values.sqrt()
 
