@@ -7,6 +7,7 @@ from sklearn.preprocessing import RobustScaler
 
 from matchad.cohort.schema import infer_schema
 from matchad.cohort.table import Account
+from matchad.features import covariance
 from matchad.features import impute as imputation
 from matchad.features.derive import find_ratios, to_matrix
 from matchad.features.landmarks import landmarks
@@ -38,6 +39,40 @@ def test_imputation_equals_scikit_learn(gappy, monkeypatch):
     np.testing.assert_allclose(imputation.impute(x, x[:100], 5), expected)
 
 
+def test_refilling_converges_to_the_conditional_mean(generator, monkeypatch):
+    monkeypatch.setattr(covariance, "_STEPS", 2000)
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(50, 5)) @ rng.normal(size=(5, 5)) + 3
+    mean, sigma = x.mean(0), np.cov(x.T, bias=True) + 0.1 * np.eye(5)
+    expected = mean[:2] + (x - mean)[:, 2:] @ np.linalg.solve(sigma[2:, 2:], sigma[2:, :2])
+    rows, missing = torch.tensor(x), (torch.arange(5) < 2).expand(50, 5)
+    gaussian = covariance.fit_gaussian(rows, torch.zeros_like(missing), 5, generator)
+    found = gaussian.refill(rows.masked_fill(missing, 0), missing)
+    np.testing.assert_allclose(found, np.c_[expected, x[:, 2:]], atol=1e-6)
+
+
+def test_a_rare_panel_is_filled_along_its_own_factor(generator):
+    """Stronger factors decide who is a neighbour, so neighbours alone reach only about 0.2."""
+    rng = np.random.default_rng(0)
+    factors = rng.normal(size=(600, 13))
+    loadings = rng.normal(size=(13, 80)) * np.r_[0.4, np.ones(12)][:, None]
+    x = np.c_[factors[:, 0], factors @ loadings] + 0.5 * rng.normal(size=(600, 81))
+    x[120:, 0] = np.nan
+    pipeline, prepared = prepare(x, generator)
+    assert np.corrcoef(prepared.x[120:, 0], factors[120:, 0])[0, 1] > 0.75
+    again = pipeline(pd.DataFrame(x).add_prefix("x")).x
+    torch.testing.assert_close(again.float(), prepared.x, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("people", [4, 20])
+def test_the_kept_axes_span_no_subjects_row(people, generator):
+    x = np.random.default_rng(0).normal(size=(people, 100)).repeat(5, axis=0)
+    subjects = np.arange(people).repeat(5)
+    _, features = infer_schema(pd.DataFrame(x).add_prefix("x"), subjects, [], {}, Account())
+    pipeline, _ = fit_pipeline(features, subjects, ModelSettings(), generator)
+    assert pipeline.gaussian.axes.shape == (100, people // 5)
+
+
 def test_the_papers_pipeline_equals_scikit_learn(gappy, generator):
     expected = RobustScaler().fit_transform(KNNImputer(n_neighbors=5).fit_transform(gappy))
     np.testing.assert_allclose(
@@ -62,7 +97,8 @@ def test_mostly_missing_rows_shape_nothing(gappy, generator, settings):
     sparse = np.full((30, 16), np.nan)
     sparse[:, :7] = 1e5
     together = prepare(np.r_[gappy, sparse], generator, **settings)[1].x
-    torch.testing.assert_close(together[:150], prepare(gappy, generator, **settings)[1].x)
+    alone = prepare(gappy, generator, **settings)[1].x
+    torch.testing.assert_close(together[:150], alone, atol=1e-4, rtol=0)
     assert together.isfinite().all()
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from matchad.cohort.schema import Features
 from matchad.features import scale
+from matchad.features.covariance import Gaussian, fit_gaussian
 from matchad.features.derive import Ratio, find_ratios, to_matrix
 from matchad.features.impute import impute
 from matchad.features.landmarks import landmarks
@@ -43,14 +44,17 @@ class Pipeline:
     clip: bool
     donors: Tensor
     neighbors: int
+    gaussian: Gaussian | None
     after: Scaler
     extent: Scaler
     farthest: float
 
     def __call__(self, frame: pd.DataFrame) -> Prepared:
-        """Prepare new rows, each on its own, imputing from the landmarks."""
+        """Prepare new rows, each on its own, imputing from the landmarks and the covariance."""
         raw = torch.from_numpy(to_matrix(frame, self.ratios))
         x = impute(_condition(raw, self.before, self.clip), self.donors.to(raw), self.neighbors)
+        if self.gaussian:
+            x = self.gaussian.refill(x, raw.isnan())
         outlier = _distance(raw, self.extent) > self.farthest
         return Prepared(_finish(x, self.after), outlier.numpy())
 
@@ -75,8 +79,12 @@ def fit_pipeline(
     x = impute(gappy, pool, settings.impute_neighbors)
     (donors,) = landmarks(x[reference], torch.from_numpy(subjects[features.reference]))
     neighbors = max(1, round(settings.impute_neighbors / MIN_SUBJECTS))
+    gaussian = None
     if soft:  # Fill again as prediction will, so that a saved model sees what training saw.
-        x = impute(gappy, donors.to(gappy), neighbors)
+        missing = gappy.isnan()
+        # No more axes than landmarks: with one for each subject, they would span the rows.
+        gaussian = fit_gaussian(x[reference], missing[reference], len(donors), generator)
+        x = gaussian.refill(impute(gappy, donors.to(gappy), neighbors), missing)
     after = (scale.standard_scaler if soft else scale.robust_scaler)(x[reference].double())
 
     extent = scale.extent_scaler(raw[reference])
@@ -86,7 +94,8 @@ def fit_pipeline(
     if settings.hot_deck and gappy.isnan().any():
         decked = _finish(impute(gappy, pool, 1), after).float()
     prepared = Prepared(_finish(x, after).float(), (distance > farthest).cpu().numpy(), decked)
-    return Pipeline(ratios, before, soft, donors, neighbors, after, extent, farthest), prepared
+    pipeline = Pipeline(ratios, before, soft, donors, neighbors, gaussian, after, extent, farthest)
+    return pipeline, prepared
 
 
 def _finish(filled: Tensor, scaler: Scaler) -> Tensor:

@@ -1,0 +1,53 @@
+"""What the cohort's covariance says of each column, given the others. It needs no label."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_AXES = 64
+_NOISE = 0.1
+_ROUNDS = 8
+_STEPS = 5
+
+
+def shrunk_axes(x: Tensor, most: int, noise: float, generator: torch.Generator) -> Tensor:
+    """A [d, k], such that ``I - A A'`` is ``noise`` times the precision of centred rows ``x``.
+
+    Their covariance is taken as that along at ``most`` so many leading principal axes, plus
+    ``noise`` on the diagonal.
+    """
+    count = min(most, *x.shape)
+    axes = torch.randn(x.shape[1], count, generator=generator, device=x.device, dtype=x.dtype)
+    for _ in range(3):  # subspace iteration, which is linear in rows and in columns
+        axes = torch.linalg.qr(x.T @ (x @ axes)).Q
+    scores = x @ axes
+    variance, rotation = torch.linalg.eigh(scores.T @ scores / len(x))
+    variance = variance.clamp_min(0)
+    return axes @ rotation * (variance / (variance + noise)).sqrt()
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """A mean, and a covariance of low rank as ``shrunk_axes`` gives it."""
+
+    mean: Tensor
+    axes: Tensor
+
+    def refill(self, x: Tensor, missing: Tensor) -> Tensor:
+        """Move the ``missing`` cells of ``x`` toward their mean given the rest of their row."""
+        mean, axes = self.mean.to(x), self.axes.to(x)
+        for _ in range(_STEPS):
+            x = torch.where(missing, torch.addmm(mean, (x - mean) @ axes, axes.T), x)
+        return x
+
+
+def fit_gaussian(x: Tensor, missing: Tensor, most: int, generator: torch.Generator) -> Gaussian:
+    """Fit at ``most`` so many axes and refill, in turn, from guesses in the ``missing`` cells."""
+    for _ in range(_ROUNDS):
+        mean = x.mean(0)
+        gaussian = Gaussian(mean, shrunk_axes(x - mean, min(most, _AXES), _NOISE, generator))
+        if not missing.any():
+            break
+        x = gaussian.refill(x, missing)
+    return gaussian
