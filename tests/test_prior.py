@@ -4,9 +4,12 @@ import torch
 from scipy.special import softmax
 from scipy.stats import multivariate_normal, norm, pearsonr, truncnorm
 from sklearn.linear_model import Ridge
+from sklearn.metrics import brier_score_loss
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from matchad.nn import prior
+from matchad.nn.forest import fit_forest
+from matchad.nn.linear import Denoised
 from matchad.nn.ridge import fit_ridge
 
 
@@ -51,18 +54,86 @@ def test_random_waves_approximate_the_laplace_kernel(generator):
     assert (angles.cos().mean(-1) - torch.exp(-torch.cdist(x, x, p=1))).abs().max() < 0.08
 
 
+def fitted(x, labels, stages, ordered=True):
+    """The prior for the first rows' ``labels``, and the weighted features that it takes."""
+    generator, rows = torch.Generator().manual_seed(0), torch.arange(len(x)) < len(labels)
+    weights = prior.feature_weights(x[rows], torch.eye(stages)[labels])
+    cohort, frequencies = Denoised.of(x, generator), prior.random_frequencies(x.shape[1], generator)
+    fit = prior.PriorFitter(cohort, x, frequencies, stages, ordered, True, generator)
+    return fit(rows, labels, weights), x * weights
+
+
+def test_denoising_moves_each_feature_toward_its_ridge_fit_on_the_others(generator):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 6)) @ rng.normal(size=(6, 6))
+    x -= x.mean(0)
+    others = [np.delete(x, j, axis=1) for j in range(6)]
+    fits = np.column_stack([Ridge(30).fit(o, x[:, j]).predict(o) for j, o in enumerate(others)])
+    cohort = Denoised.of(torch.tensor(x), generator)
+    np.testing.assert_allclose(cohort.denoised, 0.4 * x + 0.6 * fits, atol=1e-8)
+
+    rows, target = torch.arange(60) < 20, torch.tensor(rng.normal(size=(20, 2)))
+    folded, direct = cohort.fit(rows, target, False)[0], fit_ridge(cohort.denoised[rows], target)[0]
+    torch.testing.assert_close(folded(cohort.x), direct(cohort.denoised))
+
+
+def test_each_leaf_holds_the_shares_of_several_rows(generator):
+    x, labels = torch.randn(90, 4, generator=generator).round(decimals=1), torch.arange(90) % 3
+    forest, _ = fit_forest(x, labels, torch.ones(3) / 3, torch.ones(4), generator)
+    expected = np.zeros((90, 3))
+    for features, thresholds in zip(
+        forest.features.tolist(), forest.thresholds.tolist(), strict=True
+    ):
+        leaves = {}
+        for i, row in enumerate(x.tolist()):
+            node = 0
+            while node < len(features):
+                node = 2 * node + 1 + (row[features[node]] > thresholds[node])
+            leaves.setdefault(node, []).append(i)
+        for rows in leaves.values():
+            assert len(rows) >= 3
+            expected[rows] += np.bincount(labels[rows], minlength=3) / len(rows)
+    np.testing.assert_allclose(forest(x), expected / len(forest.features), atol=1e-6)
+    assert not torch.isin(forest.thresholds, x).any()
+
+
+def test_the_forests_left_out_votes_know_no_label(generator):
+    x, labels = torch.randn(600, 5, generator=generator), torch.arange(600) % 2
+    forest, votes = fit_forest(x, labels, torch.ones(2) / 2, torch.ones(5), generator)
+    assert (forest(x).argmax(1) == labels).float().mean() > 0.75
+    assert abs((votes.argmax(1) == labels).float().mean() - 0.5) < 0.07
+
+
+def test_models_are_weighted_by_their_brier_scores(generator):
+    opinions = torch.randn(25, 2, 3, generator=generator).softmax(1)
+    labels = torch.arange(25) % 2
+    scores = [brier_score_loss(labels, opinions[:, 1, model]) for model in range(3)]
+    found = prior.weigh_opinions(opinions, torch.eye(2)[labels])
+    np.testing.assert_allclose(found, softmax(-20 * np.array(scores)), rtol=1e-4)
+
+
+def test_the_prior_follows_the_model_that_suits_the_labels(generator):
+    x = torch.randn(1500, 10, generator=generator)
+    trend, box = (x.sum(1) > 0).long(), ((x[:, 0] > -0.5) & (x[:, 1].abs() < 1)).long()
+    for labels, linear in (trend, True), (box, False):
+        model, weighted = fitted(x, labels[:500], 2)
+        assert model.trust[0] > 0.8 if linear else model.trust[0] < 0.05
+        assert (model(weighted).argmax(1) == labels)[500:].float().mean() > 0.93
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+@pytest.mark.parametrize(("rows", "columns"), [(2, 1), (40, 1), (12, 20_000)])
+@pytest.mark.parametrize("labels", [[0, 2], [1, 1], [1]])
+def test_the_prior_is_finite_with_hardly_any_labels(labels, rows, columns, ordered, generator):
+    x = torch.randn(rows, columns, generator=generator)
+    model, weighted = fitted(x, torch.tensor(labels), 3, ordered)
+    torch.testing.assert_close(model(weighted).sum(1), torch.ones(rows))
+    assert model(weighted[:0]).shape == (0, 3)
+
+
 def test_the_prior_of_unordered_classes_ignores_their_numbering(generator):
     labels = torch.arange(60) % 3
     x = torch.randn(60, 5, generator=generator) + 3 * torch.eye(5)[labels]
-    frequencies = prior.random_frequencies(5, generator) / 5
-
-    def fitted(labels):
-        shares = prior.stage_shares(labels, 3)
-        return prior.fit_prior(x, x, labels, shares, prior.stage_codes(shares, False), frequencies)(
-            x
-        )
-
-    torch.testing.assert_close(
-        fitted((labels + 1) % 3), fitted(labels).roll(1, 1), atol=1e-3, rtol=0
-    )
-    assert (fitted(labels).argmax(1) == labels).float().mean() > 0.9
+    (first, weighted), (second, _) = (fitted(x, y, 3, False) for y in (labels, (labels + 1) % 3))
+    torch.testing.assert_close(second(weighted), first(weighted).roll(1, 1), atol=1e-3, rtol=0)
+    assert (first(weighted).argmax(1) == labels).float().mean() > 0.9

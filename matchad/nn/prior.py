@@ -1,14 +1,17 @@
-"""What the visible labels alone say: feature weights, and a prior over stages for any row."""
+"""What the visible labels say without the graph: feature weights, and a prior over stages."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from matchad.nn.forest import Forest, fit_forest
+from matchad.nn.linear import Denoised, gaussian_logits, squared_correlation
 from matchad.nn.ridge import Ridge, fit_ridge
 
 _FREQUENCIES = 1024
 _CHUNK_ROWS = 1024
+_DOUBT = 0.003  # added to each model's probabilities, so that none alone rules a stage out
 
 
 def stage_shares(labels: Tensor, stages: int) -> Tensor:
@@ -32,8 +35,7 @@ def stage_codes(shares: Tensor, ordered: bool) -> Tensor:
 
 def feature_weights(x: Tensor, target: Tensor) -> Tensor:
     """``sqrt(r^2 + 0.3 / L)`` over L labelled rows, scaled to a mean square of 1."""
-    x, target = (torch.nn.functional.normalize(t - t.mean(0), dim=0, eps=1e-3) for t in (x, target))
-    relevance = (x.T @ target).square().mean(1) + 0.3 / len(x)
+    relevance = squared_correlation(x, target) + 0.3 / len(x)
     return (relevance / relevance.mean()).sqrt()
 
 
@@ -49,46 +51,83 @@ def random_frequencies(features: int, generator: torch.Generator) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Prior:
-    """The mean of a linear model of the stage codes and a kernel model of the stage indicators."""
+class Readout:
+    """From the outputs of the three models to their probabilities, [n, stages, 3]."""
 
-    logits: Ridge
+    linear: Ridge
+    kernel: Ridge
+
+    def __call__(self, scores: Tensor, fit: Tensor, votes: Tensor) -> Tensor:
+        # The kernel's fit is read both as probabilities, which are blunt, and through Gaussians.
+        kernel = (fit.clamp_min(0.02) * (self.kernel(fit).softmax(1) + _DOUBT)).sqrt()
+        kernel = kernel / kernel.sum(1, keepdim=True)
+        return torch.stack([self.linear(scores).softmax(1), kernel, votes], dim=2)
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A weighted geometric mean of a linear model, a kernel model and a forest."""
+
+    linear: Ridge
     frequencies: Tensor
     kernel: Ridge
+    forest: Forest
+    readout: Readout
+    trust: Tensor
+    """[3]: the models' weights, which sum to 1."""
 
     def __call__(self, x: Tensor) -> Tensor:
         """Probabilities [n, stages] for weighted features ``x`` [n, d]."""
-        frequencies = self.frequencies.to(x)
-        fits = [self.kernel(_waves(rows, frequencies)) for rows in x.split(_CHUNK_ROWS)]
-        fit = torch.cat(fits).clamp_min(0.02)
-        return (self.logits(x).softmax(1) + fit / fit.sum(1, keepdim=True)) / 2
+        frequencies, opinions = self.frequencies.to(x), []
+        for rows in x.split(_CHUNK_ROWS):
+            fit = self.kernel(_waves(rows, frequencies))
+            opinions.append(self.readout(self.linear(rows), fit, self.forest(rows)))
+        return ((torch.cat(opinions) + _DOUBT).log() @ self.trust.to(x)).softmax(1)
 
 
-def fit_prior(
-    x: Tensor, decked: Tensor, labels: Tensor, shares: Tensor, codes: Tensor, frequencies: Tensor
-) -> Prior:
-    """Fit on the weighted features ``x`` [L, d] of labelled rows.
+@dataclass(frozen=True)
+class PriorFitter:
+    """What the priors of all members share. No label shapes it."""
 
-    The kernel model could tell imputed values from real ones, so it learns from ``decked``.
+    cohort: Denoised
+    decked: Tensor
+    """[n, d], for the kernel and the forest, which could tell imputed values from real ones."""
+    frequencies: Tensor
+    stages: int
+    ordered: bool
+    weighted: bool
+    generator: torch.Generator
+
+    def __call__(self, rows: Tensor, labels: Tensor, weights: Tensor) -> Prior:
+        """Fit to the ``labels`` of ``rows``, for features multiplied by ``weights`` [d]."""
+        shares = stage_shares(labels, self.stages)
+        codes = stage_codes(shares, self.ordered)
+        linear, scores = self.cohort.fit(rows, codes[labels], self.weighted)
+        linear = Ridge(linear.weights / weights[:, None], linear.offset)
+
+        x = self.decked[rows] * weights
+        indicators = torch.nn.functional.one_hot(labels, self.stages).to(x)
+        frequencies = self.frequencies / weights.sum()  # distance is a weighted mean over features
+        kernel, fit = fit_ridge(_waves(x, frequencies), indicators)
+        forest, votes = fit_forest(x, labels, shares, weights, self.generator)
+
+        by_code = gaussian_logits(fit @ codes, labels, shares, codes)
+        readout = Readout(
+            gaussian_logits(scores, labels, shares, codes),
+            Ridge(codes @ by_code.weights, by_code.offset),
+        )
+        trust = weigh_opinions(readout(scores, fit, votes), indicators)
+        return Prior(linear, frequencies, kernel, forest, readout, trust)
+
+
+def weigh_opinions(opinions: Tensor, indicators: Tensor) -> Tensor:
+    """Each model's weight, from its left-out probabilities [L, stages, models].
+
+    These are exponential weights on the Brier score. Their rate grows as the root of L, so they
+    stay nearly equal until the labels can tell the models apart.
     """
-    indicators = torch.nn.functional.one_hot(labels, len(shares)).to(x)
-    kernel, _ = fit_ridge(_waves(decked, frequencies), indicators)
-    return Prior(_linear_logits(x, labels, shares, codes), frequencies, kernel)
-
-
-def _linear_logits(x: Tensor, labels: Tensor, shares: Tensor, codes: Tensor) -> Ridge:
-    """Ridge on the codes, read out through a Gaussian per stage around its leave-one-out scores."""
-    target = codes[labels]
-    ridge, scores = fit_ridge(x, target)
-    t, s = target - target.mean(0), scores - scores.mean(0)
-    slope = (t * s).sum() / t.square().sum().clamp_min(1e-6)
-    slope = slope.maximum(0.05 * s.square().mean().sqrt())
-    centres = scores.mean(0) + slope * (codes - target.mean(0))
-    freedom = max(1, codes.shape[1] - 1)  # indicators sum to a constant
-    variance = (s - slope * t).square().sum(1).mean() / freedom + 1e-4
-    # With one variance for all stages, the Gaussians' log odds are linear in the score.
-    offset = (centres @ ridge.offset - centres.square().sum(1) / 2) / variance + shares.log()
-    return Ridge(ridge.weights @ centres.T / variance, offset)
+    errors = (opinions - indicators[..., None]).square().sum((0, 1))
+    return (-2 * errors / len(opinions) ** 0.5).softmax(0)
 
 
 def _waves(x: Tensor, frequencies: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from matchad.features.pipeline import Prepared
 from matchad.nn import prior as priors
+from matchad.nn.linear import Denoised
 from matchad.settings import ModelSettings
 
 
@@ -46,19 +47,21 @@ def build_views(
     visible = (labels >= 0) & (folds != members[:, None])
     weights = x.new_ones(len(members), x.shape[1])
     seeds = x.new_full((len(members), len(x), stages), 1 / stages)
-    frequencies = priors.random_frequencies(x.shape[1], generator) if settings.prior else None
-    prior = None
+    prior = fit_prior = None
+    if settings.prior:
+        frequencies = priors.random_frequencies(x.shape[1], generator)
+        cohort, weighted = Denoised.of(x, generator), settings.feature_weights
+        fit_prior = priors.PriorFitter(
+            cohort, decked, frequencies, stages, ordered, weighted, generator
+        )
     for member, rows in enumerate(visible):
         known = labels[rows]
-        shares = priors.stage_shares(known, stages)
-        codes = priors.stage_codes(shares, ordered)
+        indicators = torch.nn.functional.one_hot(known, stages).to(x)
         if settings.feature_weights:
-            weights[member] = priors.feature_weights(x[rows], codes[known])
-        if frequencies is not None:
-            waves = frequencies / weights[member].sum()  # distance is a weighted mean over features
-            filled, copied = x[rows] * weights[member], decked[rows] * weights[member]
-            prior = priors.fit_prior(filled, copied, known, shares, codes, waves)
+            weights[member] = priors.feature_weights(x[rows], indicators)
+        if fit_prior:
+            prior = fit_prior(rows, known, weights[member])
             seeds[member, ~rows] = prior(x[~rows] * weights[member])
-        seeds[member, rows] = torch.nn.functional.one_hot(known, stages).to(x)
+        seeds[member, rows] = indicators
     counts = (seeds * visible[..., None]).sum(1).long()
     return Views(visible, counts, weights, seeds, prior)

@@ -1,0 +1,69 @@
+"""A linear model of the stages, which borrows the covariance of the whole cohort."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from matchad.features.covariance import shrunk_axes
+from matchad.nn.ridge import Ridge, fit_ridge
+
+_AXES = 128
+_ROWS_PER_AXIS = 5
+_NOISE = 0.5
+_SHRINKAGE = 0.6
+
+
+def squared_correlation(x: Tensor, target: Tensor) -> Tensor:
+    """[d]: of each column of ``x``, averaged over the columns of ``target``."""
+    x, target = (torch.nn.functional.normalize(t - t.mean(0), dim=0, eps=1e-3) for t in (x, target))
+    return (x.T @ target).square().mean(1)
+
+
+@dataclass(frozen=True)
+class Denoised:
+    """A cohort, with each feature moved toward what the other features predict of it.
+
+    What a feature shares with others is more often signal than what it has alone. The map can be
+    inverted, so with enough labels a ridge model still finds the latter.
+    """
+
+    x: Tensor
+    denoised: Tensor
+    axes: Tensor
+    gain: Tensor
+
+    @classmethod
+    def of(cls, x: Tensor, generator: torch.Generator) -> "Denoised":
+        """From all rows ``x`` [n, d], labelled or not."""
+        most = min(_AXES, len(x) // _ROWS_PER_AXIS)
+        axes = shrunk_axes(x - x.mean(0), most, _NOISE, generator)
+        # A column of the precision over its diagonal entry gives that feature's residual.
+        gain = _SHRINKAGE / (1 - axes.square().sum(1)).clamp_min(1e-4)
+        return cls(x, x - (x - x @ axes @ axes.T) * gain, axes, gain)
+
+    def fit(self, rows: Tensor, target: Tensor, weighted: bool) -> tuple[Ridge, Tensor]:
+        """``fit_ridge`` on the denoised ``rows``, returned as a map of the original features.
+
+        A ``weighted`` fit favours the features that correlate with ``target`` [L, q].
+        """
+        weights = torch.ones_like(self.gain)
+        if weighted:
+            weights = (squared_correlation(self.x[rows], target) + 1 / len(target)) ** 0.75
+        ridge, left_out = fit_ridge(self.denoised[rows] * weights, target)
+        slopes = ridge.weights * weights[:, None]
+        own = slopes * self.gain[:, None]
+        return Ridge(slopes - own + self.axes @ (self.axes.T @ own), ridge.offset), left_out
+
+
+def gaussian_logits(scores: Tensor, labels: Tensor, shares: Tensor, codes: Tensor) -> Ridge:
+    """From scores to logits, by a Gaussian per stage around leave-one-out ``scores`` [L, q]."""
+    target = codes[labels]
+    t, s = target - target.mean(0), scores - scores.mean(0)
+    slope = (t * s).sum() / t.square().sum().clamp_min(1e-6)
+    slope = slope.maximum(0.05 * s.square().mean().sqrt())
+    centres = scores.mean(0) + slope * (codes - target.mean(0))
+    freedom = max(1, codes.shape[1] - 1)  # indicators sum to a constant
+    variance = (s - slope * t).square().sum(1).mean() / freedom + 1e-4
+    # With one variance for all stages, the Gaussians' log odds are linear in the score.
+    return Ridge(centres.T / variance, shares.log() - centres.square().sum(1) / 2 / variance)
