@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -59,7 +61,9 @@ def fitted(x, labels, stages, ordered=True):
     generator, rows = torch.Generator().manual_seed(0), torch.arange(len(x)) < len(labels)
     weights = prior.feature_weights(x[rows], torch.eye(stages)[labels])
     cohort, frequencies = Denoised.of(x, generator), prior.random_frequencies(x.shape[1], generator)
-    fit = prior.PriorFitter(cohort, x, frequencies, stages, ordered, True, generator)
+    fit = prior.PriorFitter(
+        cohort, x, torch.arange(len(x)), frequencies, stages, ordered, True, generator
+    )
     return fit(rows, labels, weights), x * weights
 
 
@@ -79,7 +83,9 @@ def test_denoising_moves_each_feature_toward_its_ridge_fit_on_the_others(generat
 
 def test_each_leaf_holds_the_shares_of_several_rows(generator):
     x, labels = torch.randn(90, 4, generator=generator).round(decimals=1), torch.arange(90) % 3
-    forest, _ = fit_forest(x, labels, torch.ones(3) / 3, torch.ones(4), generator)
+    forest, _ = fit_forest(
+        x, labels, torch.arange(len(x)), torch.ones(3) / 3, torch.ones(4), generator
+    )
     expected = np.zeros((90, 3))
     for features, thresholds in zip(
         forest.features.tolist(), forest.thresholds.tolist(), strict=True
@@ -99,7 +105,9 @@ def test_each_leaf_holds_the_shares_of_several_rows(generator):
 
 def test_the_forests_left_out_votes_know_no_label(generator):
     x, labels = torch.randn(600, 5, generator=generator), torch.arange(600) % 2
-    forest, votes = fit_forest(x, labels, torch.ones(2) / 2, torch.ones(5), generator)
+    forest, votes = fit_forest(
+        x, labels, torch.arange(len(x)), torch.ones(2) / 2, torch.ones(5), generator
+    )
     assert (forest(x).argmax(1) == labels).float().mean() > 0.75
     assert abs((votes.argmax(1) == labels).float().mean() - 0.5) < 0.07
 
@@ -137,3 +145,18 @@ def test_the_prior_of_unordered_classes_ignores_their_numbering(generator):
     (first, weighted), (second, _) = (fitted(x, y, 3, False) for y in (labels, (labels + 1) % 3))
     torch.testing.assert_close(second(weighted), first(weighted).roll(1, 1), atol=1e-3, rtol=0)
     assert (first(weighted).argmax(1) == labels).float().mean() > 0.9
+
+
+def test_repeat_visits_neither_get_a_leaf_of_their_own_nor_vouch_for_each_other(generator):
+    person = torch.arange(200).repeat_interleave(5)
+    x = torch.randn(200, 4, generator=generator)[person]
+    x += 0.001 * torch.randn(x.shape, generator=generator)
+    labels = person % 2
+    forest, votes = fit_forest(x, labels, person, torch.ones(2) / 2, torch.ones(4), generator)
+    assert (votes.argmax(1) == labels).float().mean() == pytest.approx(0.5, abs=0.1)
+    # Leaves that hold their own numbers tell which leaf each row falls into.
+    numbers = torch.arange(256.0)[None, :, None]
+    leaf = replace(
+        forest, features=forest.features[:1], thresholds=forest.thresholds[:1], leaves=numbers
+    )(x)[:, 0]
+    assert min(len(person[leaf == number].unique()) for number in leaf.unique()) >= 3

@@ -9,7 +9,7 @@ _TREES = 96
 _DEPTH = 8
 _CANDIDATES = 12
 _IN_BAG = 0.8
-_LEAF_ROWS = 3
+_LEAF_SUBJECTS = 3
 _CHUNK_CELLS = 2**18
 
 
@@ -25,7 +25,7 @@ class Forest:
     thresholds: Tensor
     """[trees, nodes]"""
     leaves: Tensor
-    """[trees, nodes + 1, stages]: the stages' shares among each leaf's rows."""
+    """[trees, nodes + 1, stages]: the stages' shares among each leaf's subjects."""
 
     def __call__(self, x: Tensor) -> Tensor:
         """Probabilities [n, stages] for rows ``x`` [n, d]."""
@@ -39,24 +39,35 @@ class Forest:
 
 
 def fit_forest(
-    x: Tensor, labels: Tensor, shares: Tensor, odds: Tensor, generator: torch.Generator
+    x: Tensor,
+    labels: Tensor,
+    subjects: Tensor,
+    shares: Tensor,
+    odds: Tensor,
+    generator: torch.Generator,
 ) -> tuple[Forest, Tensor]:
     """Fit on rows ``x`` [L, d], trying each feature as often as its ``odds`` [d] say.
 
-    Also returns each row's probabilities from the trees that were grown without its label.
+    A tree takes one visit of each subject, so that a leaf never describes one person. Also returns
+    each row's probabilities from the trees that were grown without its subject's labels.
     """
+    stages, rows = len(shares), torch.arange(len(x), device=x.device)
+    person = subjects.unique(return_inverse=True)[1].expand(_TREES, -1)
+    visit = _pick(person, len(x), torch.ones_like(person), generator).gather(1, person)
+    in_bag = torch.rand(person.shape, generator=generator, device=x.device) < _IN_BAG
+    in_bag, taken = in_bag.gather(1, person), visit == rows
+    kinds = torch.where(taken, torch.where(in_bag, labels, stages), stages + 1)
     step, columns = max(1, _CHUNK_CELLS // (_CANDIDATES * len(x))), x.T.contiguous()
-    in_bag = torch.rand(_TREES, len(x), generator=generator, device=x.device) < _IN_BAG
-    groves = [
-        _grow(columns, torch.where(bag, labels, len(shares)), shares, odds, generator)
-        for bag in in_bag.split(step)
-    ]
+    groves = [_grow(columns, part, shares, odds, generator) for part in kinds.split(step)]
     features, thresholds, leaf = (torch.cat(parts) for parts in zip(*groves, strict=True))
 
-    counts = _count(leaf * len(shares) + labels, 2**_DEPTH * len(shares)).to(x)
-    counts = counts.unflatten(1, (-1, len(shares)))
-    tree = torch.arange(_TREES, device=x.device)[:, None]
-    others = counts[tree, leaf] - torch.nn.functional.one_hot(labels, len(shares))
+    cells = leaf * (stages + 1) + torch.where(taken, labels, stages)
+    counts = _count(cells, 2**_DEPTH * (stages + 1)).to(x).unflatten(1, (-1, stages + 1))[..., :-1]
+    own = (
+        torch.nn.functional.one_hot(labels[visit], stages)
+        * (leaf.gather(1, visit) == leaf)[..., None]
+    )
+    others = counts[torch.arange(_TREES, device=x.device)[:, None], leaf] - own
     votes = (_shares(others) * ~in_bag[..., None]).sum(0)
     return Forest(features, thresholds, _shares(counts)), _shares(votes + 1e-6 * shares)
 
@@ -64,12 +75,13 @@ def fit_forest(
 def _grow(
     columns: Tensor, labels: Tensor, shares: Tensor, odds: Tensor, generator: torch.Generator
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Features, thresholds and each row's leaf. Out of bag, ``labels`` [trees, L] is no stage.
+    """Features, thresholds and each row's leaf.
 
+    After the stages, ``labels`` [trees, L] has a code for out of bag and one for other visits.
     A node draws a cut for each candidate feature, between two of its rows that differ in stage, and
     keeps the one with the least Gini impurity, in which all stages weigh the same.
     """
-    (trees, rows), kinds = labels.shape, len(shares) + 1
+    (trees, rows), kinds = labels.shape, len(shares) + 2
     node, in_bag = torch.zeros_like(labels), labels < len(shares)
     features, thresholds = [], []
     for level in range(_DEPTH):
@@ -86,9 +98,9 @@ def _grow(
         above = values > cuts.gather(2, node[:, None].expand_as(values))
         cells = (2 * kinds * node + labels)[:, None].add(above, alpha=kinds)
         counts = _count(cells, 2**level * 2 * kinds).view(*shape, 2, kinds)
-        seen = counts[..., :-1]
+        seen, sizes = counts[..., :-2], counts[..., :-1].sum(-1)
         purity = (seen.square() @ (1 / shares) / seen.sum(-1).clamp_min(1)).sum(-1)
-        best, choice = purity.masked_fill_(counts.sum(-1).amin(-1) < _LEAF_ROWS, -1).max(1)
+        best, choice = purity.masked_fill_(sizes.amin(-1) < _LEAF_SUBJECTS, -1).max(1)
         features.append(tried.view(trees, -1).gather(1, choice))
         thresholds.append(cuts.gather(1, choice[:, None])[:, 0].masked_fill_(best < 0, torch.inf))
         node = 2 * node + _above(columns, features[-1], thresholds[-1], node)

@@ -92,6 +92,7 @@ class PriorFitter:
     cohort: Denoised
     decked: Tensor
     """[n, d], for the kernel and the forest, which could tell imputed values from real ones."""
+    subjects: Tensor
     frequencies: Tensor
     stages: int
     ordered: bool
@@ -109,7 +110,7 @@ class PriorFitter:
         indicators = torch.nn.functional.one_hot(labels, self.stages).to(x)
         frequencies = self.frequencies / weights.sum()  # distance is a weighted mean over features
         kernel, fit = fit_ridge(_waves(x, frequencies), indicators)
-        forest, votes = fit_forest(x, labels, shares, weights, self.generator)
+        forest, votes = fit_forest(x, labels, self.subjects[rows], shares, weights, self.generator)
 
         by_code = gaussian_logits(fit @ codes, labels, shares, codes)
         readout = Readout(

@@ -35,7 +35,7 @@ class ModelSettings(Settings):
     feature_weights: bool = True
     """weight each feature by its correlation with the stages"""
     prior: bool = True
-    """seed unlabelled subjects with ridge models, not uniformly"""
+    """seed unlabelled subjects with ridge models and a forest, not uniformly"""
     hidden: Widths = (128, 64, 32)
     """widths of the encoder's layers; the last is the embedding. With none, the features are"""
     batch_norm: bool = False
@@ -48,7 +48,7 @@ class ModelSettings(Settings):
     """neighbours of each subject in the graph"""
     symmetric: bool = False
     """symmetric graph (eq. 6 and 7), not a directed one with rows that sum to 1"""
-    alpha: float = Field(0.3, ge=0, le=0.99)
+    alpha: float = Field(0.15, ge=0, le=0.99)
     """weight of the neighbours against a subject's own seed"""
     decision: Literal["kappa", "likeliest"] = "kappa"
     """choose the stage that maximises expected kappa (this needs the prior), or the likeliest"""

@@ -71,6 +71,7 @@ class CohortDataModule(LightningDataModule):
             self.prepared,
             torch.tensor(self.labels, device=device),
             torch.tensor(self.folds, device=device),
+            torch.tensor(cohort.subjects, device=device),
             len(cohort.stages),
             cohort.stages.ordered,
             model,

@@ -35,6 +35,7 @@ def build_views(
     prepared: Prepared,
     labels: Tensor,
     folds: Tensor,
+    subjects: Tensor,
     stages: int,
     ordered: bool,
     settings: ModelSettings,
@@ -52,7 +53,7 @@ def build_views(
         frequencies = priors.random_frequencies(x.shape[1], generator)
         cohort, weighted = Denoised.of(x, generator), settings.feature_weights
         fit_prior = priors.PriorFitter(
-            cohort, decked, frequencies, stages, ordered, weighted, generator
+            cohort, decked, subjects, frequencies, stages, ordered, weighted, generator
         )
     for member, rows in enumerate(visible):
         known = labels[rows]
