@@ -56,7 +56,7 @@ class MatchAD(ClassifierMixin, BaseEstimator):
     label_distributions_
         The probabilities behind ``transduction_``, in the order of ``classes_``.
     predictions_
-        The training rows' stages, confidences, probabilities, severities and flags, as a table.
+        The training rows' stages, probabilities, severities, flags and sets of stages, as a table.
     metrics_
         Scores under ``"out_of_fold"``, as in ``metrics.json``.
     notes_
@@ -105,7 +105,7 @@ class MatchAD(ClassifierMixin, BaseEstimator):
         self.label_distributions_ = self._sorted(result.predictions)
         self.predictions_ = result.predictions.table().set_axis(cohort.features.frame.index)
         self.metrics_ = {name: asdict(scores) for name, scores in result.scores.items()}
-        self.notes_ = [*cohort.account.sentences, *result.notes]
+        self.notes_ = [*cohort.account.sentences, *result.notes, *result.drift]
         return data, result
 
     def predict(self, X: Rows) -> np.ndarray:

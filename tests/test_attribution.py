@@ -29,9 +29,9 @@ def test_values_approach_the_exact_ones_and_sum_to_the_severity(planted, quick):
     for order in permutations(columns):
         present = torch.zeros(6)
         for name in order:
-            before = trained.probabilities(rows * present)[0]
+            before = trained.probabilities(rows * present)
             present[columns[name]] = 1
-            gain = trained.probabilities(rows * present)[0] - before
+            gain = trained.probabilities(rows * present) - before
             exact[name] += gain.numpy() @ [0, 1, 2] / 24
     np.testing.assert_allclose(ours.sum(axis=1), exact.sum(axis=1), atol=1e-3)
     assert (ours - exact).abs().to_numpy().sum() < 0.25 * exact.abs().to_numpy().sum()
@@ -52,7 +52,7 @@ def test_the_features_that_decide_the_stage_weigh_most(planted, names):
 
 def test_each_of_dssls_encoders_has_its_own_values(planted):
     x, y = planted
-    model = MatchAD("dssl", settings={"rounds": 3, "items": 3})
+    model = MatchAD("dssl", settings={"rounds": 3, "items": 3, "calibration": "none"})
     importance = model.analyse(x, y).attribution.importance
     assert importance.groupby("encoder")["feature"].first().to_dict() == dict.fromkeys(
         ["1", "2", "all"], "signal"

@@ -73,6 +73,7 @@ def test_the_scores_are_those_of_the_predictions_file(trained):
         *(f"p_{s}" for s in STAGES),
         "severity",
         "flag",
+        "stage_set",
     ]
     assert table.columns.tolist() == [*columns, "masked"]
     assert table["id"].equals(source["id"])

@@ -124,7 +124,7 @@ def test_which_stage_skips_a_test_is_not_learned(kind):
         MatchAD(settings={"hot_deck": on, "steps": 10}).fit(x, y).metrics_["out_of_fold"]["kappa"]
         for on in (True, False)
     )
-    assert abs(ours) < 0.15 and exposed > 0.6
+    assert -0.25 < ours < 0.1 and exposed > 0.6
 
 
 def test_the_estimator_never_learns_from_the_label_itself(labelled):

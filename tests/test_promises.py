@@ -16,6 +16,7 @@ from matchad.cohort.table import Table
 from matchad.settings import FitSettings
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.fit import fit
+from matchad.training.verdicts import judge
 
 
 def settings_of(quick, **more):
@@ -57,16 +58,26 @@ def test_changing_masked_labels_changes_no_prediction(xy, quick):
     assert before.scores["masked"] != after.scores["masked"]
 
 
-def test_a_subjects_own_label_never_reaches_their_probabilities(xy, quick):
+def test_a_subjects_own_label_never_reaches_their_raw_probabilities(xy, quick):
     data = CohortDataModule(build_cohort(Table.of(*xy)), settings_of(quick))
     own, labels = data.folds == 2, data.labels
     relabelled = replace(data.cohort, labels=np.where(own, (labels + 1) % 3, labels))
-    before = fit(data).predictions
-    after = fit(CohortDataModule(relabelled, data.settings, data.folds)).predictions
-    assert torch.equal(before.probabilities[own], after.probabilities[own])
-    assert torch.equal(before.stage[own], after.stage[own])
-    for others in data.folds == -1, data.folds == 0:  # the labels do train every other model
-        assert not torch.allclose(before.probabilities[others], after.probabilities[others])
+    before = fit(data).staging.raw
+    after = fit(CohortDataModule(relabelled, data.settings, data.folds)).staging.raw
+    assert torch.equal(before[2], after[2])
+    for member in 0, -1:  # the labels do train every other model
+        assert not torch.allclose(before[member], after[member])
+
+
+def test_a_folds_calibration_decision_and_sets_are_fitted_without_its_labels(xy, quick):
+    data = CohortDataModule(build_cohort(Table.of(*xy)), settings_of(quick))
+    own, raw = data.folds == 2, fit(data).staging.raw
+    before = judge(raw, data, data.settings.model).verdict
+    data.labels = np.where(own, (data.labels + 1) % 3, data.labels)
+    after = judge(raw, data, data.settings.model).verdict
+    for first, second in zip(vars(before).values(), vars(after).values(), strict=True):
+        assert torch.equal(first[own], second[own])
+    assert not torch.equal(before.sets[~own], after.sets[~own])
 
 
 def test_one_subject_alone_gets_the_same_answer_as_in_a_batch(xy, quick):

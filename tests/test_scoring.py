@@ -7,8 +7,8 @@ from scipy import stats
 from sklearn import metrics
 
 from matchad.scoring.bootstrap import Bootstrap, interval
-from matchad.scoring.decision import decide, fit_handicap
 from matchad.scoring.metrics import score
+from matchad.scoring.rules import fit_decision
 
 NAMES = ["a", "b", "c", "d"]
 
@@ -73,11 +73,11 @@ def test_the_rule_finds_the_assignment_with_the_best_expected_kappa(seed):
         chance = p.mean(0)[list(stage)].mean()
         return (p[range(7), stage].mean() - chance) / (1 - chance)
 
-    ours = decide(torch.tensor(p), fit_handicap(torch.tensor(p), torch.tensor(p.sum(0)), True))
+    ours = fit_decision(torch.tensor(p), torch.tensor(p.sum(0)), "kappa")(torch.tensor(p))
     assert tuple(ours.tolist()) == max(product(range(3), repeat=7), key=expected_kappa)
 
 
-@pytest.mark.parametrize("for_kappa", [True, False])
-def test_a_stage_without_labels_is_never_chosen(for_kappa):
+@pytest.mark.parametrize("goal", ["kappa", "accuracy", "balanced_accuracy"])
+def test_a_stage_without_labels_is_never_chosen(goal):
     p = torch.tensor([[0.5, 0.3, 0.2], [0.5, 0.2, 0.3]])
-    assert decide(p, fit_handicap(p, torch.tensor([0, 5, 5]), for_kappa)).tolist() == [1, 2]
+    assert fit_decision(p, torch.tensor([0, 5, 5]), goal)(p).tolist() == [1, 2]

@@ -50,7 +50,9 @@ def test_each_method_learns_saves_and_predicts_as_it_trained(items, method):
 @pytest.mark.parametrize("method", TOWER_METHODS)
 def test_a_subjects_own_label_shapes_neither_items_nor_weights(xy, method):
     guessing = {"threshold": 0.4} if method in USED_BY["threshold"] else {}
-    settings = FitSettings(method=method, model=SHORT | guessing | {"items": 4})
+    settings = FitSettings(
+        method=method, model=SHORT | guessing | {"items": 4, "calibration": "none"}
+    )
     data = CohortDataModule(cohort_of(*xy), settings)
     own = data.folds == 1
     relabelled = replace(data.cohort, labels=np.where(own, (data.labels + 1) % 3, data.labels))

@@ -17,7 +17,7 @@ from matchad.errors import InputError
 from matchad.features.derive import matrix_columns
 from matchad.inference.model import Model
 from matchad.inference.weights import TowerWeights
-from matchad.scoring.decision import decide, severity
+from matchad.scoring.decision import severity
 
 _CELLS_PER_CALL = 2**20
 
@@ -53,11 +53,11 @@ class Explainer:
 
     @cached_property
     def probabilities(self) -> Tensor:
-        return self.model.probabilities(self.x, self.encoder)[0]
+        return self.model.probabilities(self.x, self.encoder)
 
     @property
     def stage(self) -> Tensor:
-        return decide(self.probabilities, self.model.handicap)
+        return self.model.rule.decision(self.probabilities)
 
     def shapley(self, rows: Tensor, players: Tensor, permutations: int) -> Tensor:
         """Values [rows, k] of the features ``players`` [rows or 1, k]. All others play as one."""
@@ -68,7 +68,7 @@ class Explainer:
         x, stage, mask = self.x[rows], self.stage[rows], groups[:, self.sources]
 
         def explained(x: Tensor, stage: Tensor) -> Tensor:
-            p = self.model.probabilities(x, self.encoder)[0]
+            p = self.model.probabilities(x, self.encoder)
             return severity(p) if self.model.stages.ordered else p.gather(1, stage[:, None])[:, 0]
 
         with torch.random.fork_rng(devices=[]):  # Captum draws from the global generator

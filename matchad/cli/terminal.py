@@ -44,7 +44,7 @@ def show_run(trained: "Trained", folder: RunFolder) -> None:
     show_table(score_table(result.scores, trained.rivals))
     show_table(stage_table(result.scores["out_of_fold"]))
     print()
-    show_predictions(result.predictions, result.notes)
+    show_predictions(result.predictions, result.notes + result.drift)
     print(f"\nStages:      {folder.predictions}")
     print(f"Scores:      {folder.metrics}")
     print(f"New data:    matchad predict {shlex.quote(str(folder.model))} NEW.csv")

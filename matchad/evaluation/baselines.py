@@ -24,7 +24,7 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from matchad.cohort.stages import UNLABELLED
-from matchad.scoring.decision import decide, fit_handicap
+from matchad.scoring.rules import fit_decision
 from matchad.training.splits import subject_folds
 
 
@@ -67,8 +67,8 @@ class Baseline:
         p[~(p.sum(axis=1) > 0.5)] = counts / counts.sum()  # a graph model's unreached rows
         if not self.kappa_rule:
             return np.ravel(model.predict(test)).astype(int), p
-        handicap = fit_handicap(torch.tensor(p), torch.tensor(counts), for_kappa=True)
-        return decide(torch.tensor(p), handicap).numpy(), p
+        decision = fit_decision(torch.tensor(p), torch.tensor(counts), "kappa")
+        return decision(torch.tensor(p)).numpy(), p
 
     def _fitted(
         self, x: np.ndarray, labels: np.ndarray, subjects: np.ndarray, rng: np.random.Generator

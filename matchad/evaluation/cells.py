@@ -75,21 +75,20 @@ def _run_own(method: Own, cell: Cell, labels: np.ndarray) -> Answers:
     start = time.perf_counter()
     seed = int(numpy_stream(split.seed, "fit", split.draw).integers(2**31))
     settings = method.settings.model_copy(update={"seed": seed})
-    # Members that are blind to a fold matter only to a joint embedding and to the rule for kappa.
-    folds = (
-        None
-        if settings.model.ensemble or settings.model.decision == "kappa"
-        else np.full(len(cohort), NO_FOLD)
-    )
+    # Members that are blind to a fold are worth their time only where they can change a stage.
+    parts = settings.model
+    alone = not parts.ensemble and parts.goal == "accuracy" and parts.calibration != "full"
+    folds = np.full(len(cohort), NO_FOLD) if alone else None
     data = CohortDataModule(replace(cohort, labels=labels[rows]), settings, folds)
     module, stages, probabilities, times = run_trainer(data), [], [], []
     for setting, value in cell.answers:
         module.restage(settings.model.model_copy(update={setting: value} if setting else {}))
+        judged = module.judged()
         if rows[split.test].all():
-            staging, test = module.staging(), torch.from_numpy(split.test[rows])
-            stage, p = staging.stage[-1].cpu()[test], staging.probabilities[-1].cpu()[test]
+            test = torch.from_numpy(split.test[rows])
+            stage, p = judged.verdict.stage[test], judged.verdict.probabilities[test]
         else:
-            new = trained_model(module).predict(_test_rows(inputs), check_units=False)
+            new = trained_model(module, judged.rule).predict(_test_rows(inputs), check_units=False)
             stage, p = new.stage, new.probabilities
         stages.append(stage.numpy())
         probabilities.append(p.numpy())

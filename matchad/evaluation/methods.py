@@ -22,7 +22,7 @@ from matchad.settings import (
 
 _UNTRAINED = {"rounds": 1, "steps": 1}  # where no answer depends on the networks
 ABLATIONS: dict[str, dict[str, Any]] = {
-    "no_prior": {"prior": False},
+    "no_prior": {"prior": False, "calibration": "none", "goal": "accuracy"},
     "no_graph": {"alpha": 0, **_UNTRAINED},
     "no_autoencoder": {"hidden": (), **_UNTRAINED},
     "no_transport": {"transport_weight": 0},

@@ -15,7 +15,7 @@ from matchad.features.pipeline import Pipeline
 from matchad.inference.predictions import Predictions, flag_rows
 from matchad.inference.weights import GraphWeights, TowerWeights
 from matchad.nn import neighbors
-from matchad.scoring.decision import decide
+from matchad.scoring.decision import Rule
 from matchad.settings import MIN_SUBJECTS, Method, ModelSettings, ReadSettings
 
 _CHUNK_ROWS = 4096
@@ -27,6 +27,7 @@ class Landmarks:
 
     embedding: Tensor
     probabilities: Tensor
+    """Before calibration."""
     reached: Tensor
     """The share of each group that a label can reach through the graph."""
 
@@ -63,7 +64,7 @@ class Model:
     pipeline: Pipeline
     weights: GraphWeights | TowerWeights
     landmarks: Landmarks
-    handicap: Tensor
+    rule: Rule
 
     @cached_property
     def network(self) -> torch.nn.Module:
@@ -80,12 +81,16 @@ class Model:
         """Stage the rows of ``table``, whose columns are matched by name."""
         features = self.schema.conform(table, check_units)
         prepared = self.pipeline(features.frame)
-        probabilities, reached = self.probabilities(prepared.x)
+        raw, reached = self.raw(prepared.x)
         flags = flag_rows(features, prepared.outlier, reached.numpy())
-        return Predictions(self.stages, decide(probabilities, self.handicap), probabilities, flags)
+        return Predictions(**vars(self.rule(raw)), stages=self.stages, flags=flags)
 
-    def probabilities(self, x: Tensor, encoder: int | None = None) -> tuple[Tensor, Tensor]:
-        """For prepared rows, with whether labels reach them. ``encoder`` picks one of DSSL's."""
+    def probabilities(self, x: Tensor, encoder: int | None = None) -> Tensor:
+        """For prepared rows. ``encoder`` picks one of DSSL's, from 0."""
+        return self.rule.calibration(self.raw(x, encoder)[0])
+
+    def raw(self, x: Tensor, encoder: int | None = None) -> tuple[Tensor, Tensor]:
+        """Probabilities before calibration, and whether labels reach each row."""
         chunks = [self._spread(rows, encoder) for rows in x.split(_CHUNK_ROWS)]
         probabilities, reached = (torch.cat(parts) for parts in zip(*chunks, strict=True))
         return probabilities, reached

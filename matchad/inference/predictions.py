@@ -1,41 +1,37 @@
 """Stages, probabilities and flags for a set of rows, and their table."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from matchad.cohort.schema import Features
 from matchad.cohort.stages import Stages
 from matchad.errors import counted
-from matchad.scoring.decision import severity
+from matchad.scoring.decision import Verdict, severity
 
 FLAGS = {
     "mostly_missing": "over half of the features are missing",
     "rare_category": "a category or assay is rare or new, and was treated as missing",
     "outlier": "far from the training cohort",
     "unreached": "in a part of the graph without labels",
+    "doubtful_label": "the model confidently contradicts the given label",
 }
 
 
 @dataclass(frozen=True)
-class Predictions:
-    """One entry per row, on the CPU."""
+class Predictions(Verdict):
+    """One entry per row, on the CPU. A ``stage`` is a position in ``stages``."""
 
     stages: Stages
-    stage: Tensor
-    """Positions in ``stages``."""
-    probabilities: Tensor
-    """[n, stages], in the order of ``stages``."""
     flags: pd.DataFrame
     """A column of booleans for each of ``FLAGS``."""
 
     def table(self) -> pd.DataFrame:
         """The columns of ``predictions.csv`` from ``stage`` on."""
         names = self.stages.names
-        flags = self.flags.columns.to_numpy()
         position = severity(self.probabilities) if self.stages.ordered else torch.nan
         return pd.DataFrame(
             {
@@ -43,7 +39,8 @@ class Predictions:
                 "confidence": self.probabilities.gather(1, self.stage[:, None])[:, 0].numpy(),
                 **{f"p_{name}": self.probabilities[:, i].numpy() for i, name in enumerate(names)},
                 "severity": np.broadcast_to(np.asarray(position), len(self.stage)),
-                "flag": [";".join(flags[raised]) for raised in self.flags.to_numpy()],
+                "flag": _joined(self.flags.to_numpy(), self.flags.columns, ";"),
+                "stage_set": _joined(self.sets.numpy(), names, "|"),
             }
         )
 
@@ -60,7 +57,25 @@ class Predictions:
         return [f"Staged {counted(len(self.stage), 'row')}: {staged}.", *flagged]
 
 
-def flag_rows(features: Features, outlier: np.ndarray, reached: np.ndarray) -> pd.DataFrame:
+def flag_rows(
+    features: Features,
+    outlier: np.ndarray,
+    reached: np.ndarray,
+    doubtful: np.ndarray | bool = False,
+) -> pd.DataFrame:
     """The ``flags`` of ``Predictions``."""
-    raised = features.mostly_missing, features.rare, outlier | features.implausible, ~reached
+    raised = (
+        features.mostly_missing,
+        features.rare,
+        outlier | features.implausible,
+        ~reached,
+        doubtful,
+    )
     return pd.DataFrame(dict(zip(FLAGS, raised, strict=True)))
+
+
+def _joined(marks: np.ndarray, names: Iterable[object], separator: str) -> np.ndarray:
+    """Each row's marked names, as one text."""
+    patterns, rows = np.unique(marks, axis=0, return_inverse=True)
+    texts = np.array([str(name) for name in names], dtype=object)
+    return np.array([separator.join(texts[own]) for own in patterns], dtype=object)[rows.ravel()]

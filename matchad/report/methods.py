@@ -3,7 +3,14 @@
 from importlib.metadata import version
 
 from matchad.errors import counted, listing
-from matchad.settings import TOWER_METHODS, EvaluateSettings, FitSettings, ModelSettings, used_by
+from matchad.settings import (
+    TOWER_METHODS,
+    EvaluateSettings,
+    FitSettings,
+    ModelSettings,
+    in_effect,
+    used_by,
+)
 
 _NAMES = {
     "matchad": "its default method",
@@ -18,30 +25,39 @@ _NAMES = {
 }
 _DECISIONS = {
     "kappa": "the stage that maximises expected kappa",
-    "likeliest": "the likeliest stage",
+    "accuracy": "the likeliest stage",
+    "balanced_accuracy": "the stage that maximises expected balanced accuracy",
+}
+_CALIBRATIONS = {
+    "full": "calibrated by a temperature and a bias for each stage, fitted out-of-fold",
+    "temperature": "calibrated by a temperature, fitted out-of-fold",
+    "none": "not calibrated",
 }
 
 
 def training_methods(settings: FitSettings, features: int, folds: int, labelled: int) -> list[str]:
     """What was done, and then every setting."""
-    model = settings.model
+    model = in_effect(settings.method, settings.model)
     filling = f"missing values took the mean of about {model.impute_neighbors} similar subjects"
     scaling = (
-        f"Features were scaled by median and interquartile range and softly clipped, and {filling}."
+        "Features were scaled by median and interquartile range and softly clipped, and "
+        f"{filling}, refined by the cohort's covariance."
         if model.scaling == "soft"
         else f"First {filling}; then features were scaled by median and interquartile range."
     )
     learning = _towers if settings.method in TOWER_METHODS else _graph
-    for_kappa = model.prior or settings.method in TOWER_METHODS
     sentences = [
         f"Subjects were staged from {counted(features, 'feature')} and the labels of "
         f"{counted(labelled, 'subject')} with matchad {version('matchad')}, by "
         f"{_NAMES[settings.method]} (seed {settings.seed}).",
         f"{scaling} These steps used all rows and no label.",
         learning(model),
-        f"Each subject got {_DECISIONS[model.decision if for_kappa else 'likeliest']}.",
-        f"Scores are out-of-fold over {folds} folds, split by subject: a fold's labels shaped no "
-        "part of the model that staged it, though its features were in training. Intervals are "
+        f"Probabilities were {_CALIBRATIONS[model.calibration]}.",
+        f"Each subject got {_DECISIONS[model.goal]}, and a conformal set of "
+        f"stages for {100 * model.coverage:g}% coverage within each stage.",
+        f"Scores are out-of-fold over {folds} folds, split by subject: a fold was staged by a "
+        "model trained with its features and without its labels, and calibrated on the other "
+        "folds. Intervals are "
         "95% percentile intervals from resampling subjects, and leave out the chance in training.",
     ]
     values = used_by(settings.method, model.model_dump(mode="json"))
@@ -69,7 +85,8 @@ def _graph(model: ModelSettings) -> str:
     )
     parts = [
         "Features were weighted by their correlation with the stages." * model.feature_weights,
-        "Unlabelled subjects were seeded by a prior of ridge models." * model.prior,
+        "Unlabelled subjects were seeded by a linear model, a kernel model and a forest."
+        * model.prior,
         embedding * bool(model.hidden),
         f"Labels were propagated over each subject's {model.k} nearest neighbours, with alpha "
         f"{model.alpha:g}.",

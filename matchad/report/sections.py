@@ -81,7 +81,7 @@ def scores_section(
     return Section("Held-out scores", [text], tables=tables, plots=plots)
 
 
-def calibration_section(bins: pd.DataFrame, names: list[str]) -> Section:
+def calibration_section(bins: pd.DataFrame, names: list[str], scores: "Scores") -> Section:
     if bins.empty:
         return Section("Calibration", ["It could not be computed: that takes 40 labelled rows."])
     caption = (
@@ -89,7 +89,12 @@ def calibration_section(bins: pd.DataFrame, names: list[str]) -> Section:
         "probability of 70% is right 70% of the time."
     )
     figure = figures.calibration_figure(bins, names)
-    return Section("Calibration", plots=[Plot("calibration", figure, caption)])
+    text = (
+        f"Out of fold, the top probability is off by {scores.calibration_error:.3f} on average, "
+        f"sampling noise included. Log loss is {scores.log_loss:.3f}, and the Brier score "
+        f"{scores.brier:.3f}."
+    )
+    return Section("Calibration", [text], plots=[Plot("calibration", figure, caption)])
 
 
 def embedding_section(points: np.ndarray, stage: np.ndarray, names: list[str]) -> Section:

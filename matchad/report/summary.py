@@ -54,11 +54,21 @@ def score_table(
 
 
 def stage_table(scores: "Scores") -> TextTable:
+    covered = scores.coverage or {}
     rows = [
-        [name, f"{sum(counts):,}", number(recall), number(scores.precision[name])]
+        [
+            name,
+            f"{sum(counts):,}",
+            number(recall),
+            number(scores.precision[name]),
+            number(covered.get(name)),
+        ]
         for (name, recall), counts in zip(scores.recall.items(), scores.confusion, strict=True)
     ]
-    return TextTable([["Out of fold, by stage", "n", "recall", "precision"], *rows])
+    note = f"A stage_set holds {number(scores.set_size, 1)} stages on average."
+    return TextTable(
+        [["Out of fold, by stage", "n", "recall", "precision", "in stage_set"], *rows], note
+    )
 
 
 def kappa_span(scores: "Scores") -> str:

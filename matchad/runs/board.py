@@ -9,12 +9,10 @@ from pytorch_lightning.core.saving import save_hparams_to_yaml
 from pytorch_lightning.loggers import TensorBoardLogger
 
 from matchad.report.figures import confusion_figure, landmark_figure
-from matchad.scoring.decision import decide
 from matchad.scoring.metrics import kappa
 from matchad.settings import FitSettings
 from matchad.training.base import CohortModule
 from matchad.training.fit import Fit
-from matchad.training.staging import reported
 
 
 class HeldOutKappa(Callback):
@@ -26,7 +24,7 @@ class HeldOutKappa(Callback):
             return
         data = module.data
         stage, truth = (
-            reported(module.staging().stage, data.folds),
+            module.judged().verdict.stage,
             torch.tensor(data.cohort.labels),
         )
         for name, rows in data.held_out.items():
@@ -43,7 +41,7 @@ def log_results(logger: TensorBoardLogger, settings: FitSettings, result: Fit) -
         figure = confusion_figure(scores.confusion, names, name.replace("_", " ").capitalize())
         writer.add_figure(f"confusion/{name}", figure, close=False)
     if len(points := model.landmarks.embedding):
-        stage = decide(model.landmarks.probabilities, model.handicap).numpy()
+        stage = model.rule(model.landmarks.probabilities).stage.numpy()
         writer.add_figure("landmarks", landmark_figure(points.numpy(), stage, names), close=False)
     values: dict[str, Any] = settings.model_dump(
         include={"method", "keep_labels", "seed", "model"}, mode="json"

@@ -33,6 +33,7 @@ def report_evaluation(plan: Plan, result: Evaluation, folder: RunFolder) -> None
     analysis = report.write_analysis(data, whole, folder)
     account, *rest = report.fit_sections(data, whole, analysis, {})
     said = [f"{own.title}. {' '.join(own.sentences())}" for own in found]
+    said += whole.drift
     if settings.shuffle_labels:
         said.insert(0, "This is a control: the labels were shuffled, so nothing should be found.")
     if len(failed := result.failures["method"].unique()):

@@ -13,7 +13,6 @@ from matchad.report.page import Section, page
 from matchad.report.style import render
 from matchad.runs.folder import RunFolder
 from matchad.runs.tables import write_csv
-from matchad.scoring.decision import decide
 from matchad.scoring.metrics import Scores
 from matchad.scoring.reliability import reliability
 from matchad.training.datamodule import CohortDataModule
@@ -47,11 +46,11 @@ def fit_sections(
     bins = reliability(
         result.predictions.probabilities.numpy()[scored], cohort.labels[scored], names
     )
-    stage = decide(model.landmarks.probabilities, model.handicap).numpy()
+    stage = model.rule(model.landmarks.probabilities).stage.numpy()
     return [
         sections.account_section(cohort, [*result.predictions.sentences()[1:], *result.notes]),
         sections.scores_section(result.scores, rivals),
-        sections.calibration_section(bins, names),
+        sections.calibration_section(bins, names, result.scores["out_of_fold"]),
         sections.embedding_section(model.landmarks.embedding.numpy(), stage, names),
         sections.chain_section(progression.transport, progression.notes, names),
         *sections.changes_sections(progression.shifts),

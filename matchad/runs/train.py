@@ -58,7 +58,7 @@ def train(data: CohortDataModule, folder: RunFolder, callbacks: Sequence[Callbac
         for name, scores in result.scores.items()
     }
     stages = {"stages": result.model.stages.names, "ordered": result.model.stages.ordered}
-    write_json(folder.metrics, stages | metrics | {"notes": result.notes})
+    write_json(folder.metrics, stages | metrics | {"notes": result.notes + result.drift})
     return trained
 
 
@@ -67,6 +67,7 @@ def report_training(data: CohortDataModule, trained: Trained, folder: RunFolder)
     result = trained.result
     analysis = report.write_analysis(data, result, folder)
     said = [result.predictions.sentences()[0], *score_sentences(result.scores, trained.logistic)]
+    said += result.drift
     body = report.fit_sections(data, result, analysis, trained.rivals)
     answer = report.answer_section(said, analysis)
     report.write_report([answer, *body, report.methods_section(data)], folder)

@@ -1,32 +1,64 @@
-"""From probabilities to a stage."""
+"""From a model's raw probabilities to calibrated ones, a stage, and a set of stages."""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-
-def decide(probabilities: Tensor, handicap: Tensor) -> Tensor:
-    """The stage with the highest probability less its handicap. No row depends on another."""
-    return (probabilities - handicap.to(probabilities)).argmax(-1)
+SMALLEST = 1e-12
 
 
-def fit_handicap(probabilities: Tensor, counts: Tensor, for_kappa: bool) -> Tensor:
-    """Each stage's handicap, from the cohort's ``probabilities`` and the label ``counts``.
+@dataclass(frozen=True)
+class Calibration:
+    """``softmax(power * log p + bias)``"""
 
-    ``(1 - kappa) * share`` maximises expected kappa; kappa is what the probabilities themselves
-    expect under that rule, found by iteration. Otherwise the likeliest stage wins. A stage without
-    a label is never chosen.
-    """
-    barred = 2.0 * (counts == 0).to(probabilities)
-    if not for_kappa:
-        return barred
-    shares, expected = (counts / counts.sum()).to(probabilities), probabilities.mean(0)
-    handicap = barred + shares
-    for _ in range(5):
-        stage = decide(probabilities, handicap)
-        agreement, chance = probabilities.gather(1, stage[:, None]).mean(), expected[stage].mean()
-        kappa = (agreement - chance) / (1 - chance).clamp_min(1e-9)
-        handicap = barred + (1 - kappa.clamp(0, 1)) * shares
-    return handicap
+    power: float
+    bias: Tensor
+
+    def __call__(self, raw: Tensor) -> Tensor:
+        return (self.power * raw.clamp_min(SMALLEST).log() + self.bias.to(raw)).softmax(-1)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The stage with the highest probability less its handicap, times its gain."""
+
+    handicap: Tensor
+    gain: Tensor
+
+    def __call__(self, probabilities: Tensor) -> Tensor:
+        return (
+            (probabilities - self.handicap.to(probabilities)) * self.gain.to(probabilities)
+        ).argmax(-1)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """An entry per row."""
+
+    probabilities: Tensor
+    stage: Tensor
+    sets: Tensor
+    """[n, stages]: whether each stage is in the row's set."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """All of it is fixed in training, so no row's verdict depends on another row."""
+
+    calibration: Calibration
+    decision: Decision
+    floors: Tensor
+    """The probability from which each stage enters a set."""
+    ordered: bool
+
+    def __call__(self, raw: Tensor) -> Verdict:
+        p = self.calibration(raw)
+        stage = self.decision(p)
+        sets = (p >= self.floors.to(p)).scatter_(1, stage[:, None], True)
+        if self.ordered:  # a run of neighbours
+            sets = (sets.cumsum(1) > 0) & (sets.flip(1).cumsum(1).flip(1) > 0)
+        return Verdict(p, stage, sets)
 
 
 def severity(probabilities: Tensor) -> Tensor:

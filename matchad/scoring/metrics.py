@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 from torchmetrics.functional import classification as metrics
 
 from matchad.scoring.bootstrap import Bootstrap, interval
+from matchad.scoring.decision import SMALLEST
 from matchad.scoring.rates import stage_rates
 
 
@@ -27,6 +29,13 @@ class Scores:
     """Each stage against the rest, averaged."""
     intervals: dict[str, tuple[float, float]]
     """95% intervals of the scores above, from resampling subjects."""
+    log_loss: float
+    brier: float
+    calibration_error: float
+    """The mean gap between the top probability and its accuracy, over 15 bins."""
+    coverage: dict[str, float | None] | None
+    """For each stage, how often its rows' sets hold it. None for a method without sets."""
+    set_size: float | None
     recall: dict[str, float | None]
     precision: dict[str, float | None]
     confusion: list[list[int]]
@@ -45,6 +54,7 @@ def score(
     subjects: np.ndarray,
     names: Sequence[str],
     ordered: bool,
+    sets: Tensor | None = None,
 ) -> Scores:
     """Score one or more rows, all of them labelled."""
     bootstrap = Bootstrap(subjects, np.random.default_rng(0))
@@ -57,6 +67,11 @@ def score(
         rate: dict(zip(names, map(_defined, each.tolist()), strict=True))
         for rate, each in stage_rates(confusion).items()
     }
+    own = torch.nn.functional.one_hot(truth, len(names))
+    coverage = None
+    if sets is not None:
+        shares = ((sets * own).sum(0) / own.sum(0)).tolist()
+        coverage = dict(zip(names, map(_defined, shares), strict=True))
     return Scores(
         n=len(truth),
         kappa=values["kappa"],
@@ -70,6 +85,13 @@ def score(
             for name, value in values.items()
             if value is not None and name in Scores.__annotations__
         },
+        log_loss=float(-(probabilities * own).sum(1).clamp_min(SMALLEST).log().mean()),
+        brier=float((probabilities - own).square().sum(1).mean()),
+        calibration_error=float(
+            metrics.multiclass_calibration_error(probabilities.clamp(0, 1), truth, len(names))
+        ),
+        coverage=coverage,
+        set_size=None if sets is None else float(sets.sum() / len(sets)),
         recall=by_stage["recall"],
         precision=by_stage["precision"],
         confusion=confusion.tolist(),

@@ -13,7 +13,7 @@ from pydantic import (
 
 from matchad.errors import listing
 from matchad.settings.base import Names, Settings, split_commas
-from matchad.settings.model import DEFAULTS, USED_BY, Method, ModelSettings, used_by
+from matchad.settings.model import DEFAULTS, USED_BY, Method, ModelSettings, in_effect, used_by
 
 Block = Literal[
     "mri", "csf", "plasma", "pet", "demographics", "history", "cognition", "staging", "other"
@@ -80,6 +80,9 @@ class FitSettings(RunSettings):
                     f"The method {self.method} has no setting model.{name}. It belongs to "
                     f"{listing(USED_BY[name], 9)}."
                 )
+        for name, value in in_effect(self.method, self.model):
+            if getattr(self.model, name) not in (value, getattr(defaults, name)):
+                raise ValueError(f"Without model.prior, model.{name} can only be {value}.")
         return self
 
     @field_serializer("model")

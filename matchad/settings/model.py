@@ -16,6 +16,8 @@ MIN_SUBJECTS = 5
 GraphMethod = Literal["matchad", "paper"]
 TowerMethod = Literal["dssl", "mixmatch", "fixmatch", "simple", "ccssl", "lassl", "supervised"]
 Method = Literal[GraphMethod, TowerMethod]
+Goal = Literal["kappa", "accuracy", "balanced_accuracy"]
+Calibrating = Literal["full", "temperature", "none"]
 GRAPH_METHODS, TOWER_METHODS, METHODS = map(get_args, (GraphMethod, TowerMethod, Method))
 
 
@@ -50,8 +52,13 @@ class ModelSettings(Settings):
     """symmetric graph (eq. 6 and 7), not a directed one with rows that sum to 1"""
     alpha: float = Field(0.15, ge=0, le=0.99)
     """weight of the neighbours against a subject's own seed"""
-    decision: Literal["kappa", "likeliest"] = "kappa"
-    """choose the stage that maximises expected kappa (this needs the prior), or the likeliest"""
+    calibration: Calibrating = "full"
+    """what is fitted to the out-of-fold answers: full (a temperature, and a bias for each stage),
+    temperature, or none"""
+    goal: Goal = "kappa"
+    """what the choice of stage maximises: kappa, accuracy (the likeliest) or balanced_accuracy"""
+    coverage: float = Field(0.9, ge=0.5, lt=1)
+    """how often stage_set should hold the true stage, within each stage"""
     pretrain_epochs: int = Field(0, ge=0)
     """epochs of the autoencoder alone"""
     pretrain_batch_size: int = Field(64, ge=4)
@@ -112,7 +119,8 @@ _PAPER: dict[str, Any] = {
     "ensemble": False,
     "symmetric": True,
     "alpha": 0.2,
-    "decision": "likeliest",
+    "calibration": "none",
+    "goal": "accuracy",
     "pretrain_epochs": 100,
     "rounds": 10,
     "steps": 1,
@@ -129,7 +137,8 @@ _TOWERS: dict[str, Any] = {
     "feature_weights": False,
     "prior": False,
     "ensemble": False,
-    "decision": "likeliest",
+    "calibration": "temperature",
+    "goal": "accuracy",
     "hidden": (128, 64),
     "corruption": 0.15,
     "rounds": 10,
@@ -143,8 +152,8 @@ DEFAULTS: dict[str, dict[str, Any]] = dict.fromkeys(TOWER_METHODS, _TOWERS) | {
     "dssl": _TOWERS | {"threshold": 0.9},
 }
 _SHARED = (
-    "folds scaling impute_neighbors impute_donors hot_deck hidden decision rounds steps batch_size "
-    "learning_rate weight_decay"
+    "folds scaling impute_neighbors impute_donors hot_deck hidden calibration goal coverage "
+    "rounds steps batch_size learning_rate weight_decay"
 )
 _STRONG = ("fixmatch", "simple", "ccssl", "lassl")
 USED_BY: dict[str, tuple[str, ...]] = (
@@ -165,3 +174,10 @@ USED_BY: dict[str, tuple[str, ...]] = (
 def used_by(method: str, values: Mapping[str, Any]) -> dict[str, Any]:
     """Those of the model settings ``values`` that ``method`` has."""
     return {name: value for name, value in values.items() if method in USED_BY[name]}
+
+
+def in_effect(method: str, settings: ModelSettings) -> ModelSettings:
+    """Uniform seeds keep probabilities too flat to calibrate, or to weigh against stage shares."""
+    if settings.prior or method in TOWER_METHODS:
+        return settings
+    return settings.model_copy(update={"calibration": "none", "goal": "accuracy"})

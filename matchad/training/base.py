@@ -14,6 +14,7 @@ from matchad.training.datamodule import Batch, CohortDataModule
 from matchad.training.optimizer import learning_rate
 from matchad.training.randomness import torch_stream
 from matchad.training.staging import Staging
+from matchad.training.verdicts import Judged, judge
 
 
 class CohortModule(LightningModule, ABC):
@@ -83,6 +84,10 @@ class CohortModule(LightningModule, ABC):
         if self._staging is None:
             self._staging = self.stage_all()
         return self._staging
+
+    def judged(self) -> Judged:
+        """The calibrated probabilities, stages and sets that follow from ``staging``."""
+        return judge(self.staging().raw, self.data, self.parts)
 
     def restage(self, parts: ModelSettings) -> None:
         """Stage with another alpha or k from now on. The networks stay as they were trained."""

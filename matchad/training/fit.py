@@ -22,13 +22,16 @@ from matchad.files import replacing
 from matchad.inference.model import Landmarks, Model
 from matchad.inference.model_file import on_cpu
 from matchad.inference.predictions import Predictions, flag_rows
+from matchad.scoring.decision import Rule
 from matchad.scoring.metrics import Scores, score
 from matchad.settings import MIN_SUBJECTS, TOWER_METHODS, TrainerSettings
 from matchad.training.base import CohortModule
 from matchad.training.datamodule import CohortDataModule
+from matchad.training.drift import drift_notes
 from matchad.training.module import MatchADModule
 from matchad.training.staging import Staging, reported
 from matchad.training.tower_module import TowerModule
+from matchad.training.verdicts import doubtful
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Fit:
     """The same, for always answering the commonest given stage."""
     notes: list[str]
     """Sentences on what was derived, and on stages that the model barely knows."""
+    drift: list[str]
+    """A sentence, if the unlabelled subjects differ clearly from the labelled ones."""
     staging: Staging
 
 
@@ -94,7 +99,7 @@ def run_trainer(
     return module.to(data.prepared.x.device)
 
 
-def trained_model(module: CohortModule) -> Model:
+def trained_model(module: CohortModule, rule: Rule) -> Model:
     """What is kept of a trained module to stage new subjects."""
     data, parts, staging = module.data, module.parts, module.staging()
     cohort = data.cohort
@@ -108,11 +113,11 @@ def trained_model(module: CohortModule) -> Model:
         weights=module.kept_weights(),
         landmarks=Landmarks.of(
             staging.embedding,
-            staging.probabilities[-1],
+            staging.raw[-1],
             staging.reached[-1],
             torch.tensor(cohort.subjects),
         ),
-        handicap=staging.handicap[-1],
+        rule=rule,
     )
     return on_cpu(model)
 
@@ -122,20 +127,18 @@ def conclude(module: CohortModule) -> Fit:
     data, cohort = module.data, module.data.cohort
     staging = module.to(data.prepared.x.device).staging()
     reached = reported(staging.reached, data.folds).numpy()
-    predictions = Predictions(
-        cohort.stages,
-        reported(staging.stage, data.folds),
-        reported(staging.probabilities, data.folds),
-        flag_rows(cohort.features, data.prepared.outlier, reached),
-    )
-    stage, p = predictions.stage, predictions.probabilities
-    majority = torch.full_like(stage, int(data.views.counts[-1].argmax()))
+    judged, counts = module.judged(), data.views.counts[-1].cpu()
+    verdict, contradicted = judged.verdict, doubtful(judged.verdict, data.labels)
+    flags = flag_rows(cohort.features, data.prepared.outlier, reached, contradicted)
+    predictions = Predictions(**vars(verdict), stages=cohort.stages, flags=flags)
+    shares = (counts / counts.sum()).expand_as(verdict.probabilities)
     return Fit(
-        trained_model(module),
+        trained_model(module, judged.rule),
         predictions,
-        held_out_scores(data, stage, p),
-        held_out_scores(data, majority, torch.zeros_like(p)),
+        held_out_scores(data, verdict.stage, verdict.probabilities, verdict.sets),
+        held_out_scores(data, shares.argmax(1), shares),
         _notes(data, predictions),
+        drift_notes(data),
         staging,
     )
 
@@ -158,12 +161,21 @@ def _notes(data: CohortDataModule, predictions: Predictions) -> list[str]:
     return notes
 
 
-def held_out_scores(data: CohortDataModule, stage: Tensor, p: Tensor) -> dict[str, Scores]:
+def held_out_scores(
+    data: CohortDataModule, stage: Tensor, p: Tensor, sets: Tensor | None = None
+) -> dict[str, Scores]:
     """The scores of an answer for every row, on each of ``data.held_out``."""
     cohort, truth = data.cohort, torch.tensor(data.cohort.labels)
     kinds = [str(name) for name in cohort.stages.names], cohort.stages.ordered
     return {
-        name: score(stage[rows], p[rows], truth[rows], cohort.subjects[rows], *kinds)
+        name: score(
+            stage[rows],
+            p[rows],
+            truth[rows],
+            cohort.subjects[rows],
+            *kinds,
+            None if sets is None else sets[rows],
+        )
         for name, rows in data.held_out.items()
     }
 

@@ -144,11 +144,11 @@ class MatchADModule(CohortModule):
         if self.pretrained is not None and self.current_epoch == self.parts.pretrain_epochs:
             hand_over(self.pretrained, self.autoencoder, self.trainer.optimizers[0])
         if self._watching:
-            self._stage_before = self.staging().stage
+            self._stage_before = self.staging().raw.argmax(-1)
 
     def on_train_epoch_end(self) -> None:
         if self._watching:
-            changes = (self.staging().stage != self._stage_before).sum(1)
+            changes = (self.staging().raw.argmax(-1) != self._stage_before).sum(1)
             # Each member stops on its own, or its fold's labels would steer it through the others.
             self.settled |= changes < self.parts.tolerance * len(self.data.cohort)
             self.trainer.should_stop |= bool(self.settled.all())

@@ -11,7 +11,6 @@ from torch import Tensor
 from matchad.nn.graph import Graph, KNNGraph, Propagation
 from matchad.nn.network import side_by_side
 from matchad.nn.objective import normalised
-from matchad.scoring.decision import decide, fit_handicap
 from matchad.settings import ModelSettings
 from matchad.training.views import Views
 
@@ -24,17 +23,10 @@ class Staging:
     """[n, e], of the final graph."""
     each: Tensor
     """[members, n, e]: each member's own embedding."""
-    probabilities: Tensor
-    """[members, n, stages]"""
-    handicap: Tensor
-    """[members, stages]"""
+    raw: Tensor
+    """[members, n, stages]: probabilities before calibration."""
     reached: Tensor
     """[members, n]: whether the row's part of the graph has a label."""
-
-    @property
-    def stage(self) -> Tensor:
-        """[members, n]"""
-        return decide(self.probabilities, self.handicap[:, None])
 
 
 def reported(values: Tensor, folds: np.ndarray) -> Tensor:
@@ -49,8 +41,6 @@ def stage_cohort(z: Tensor, views: Views, settings: ModelSettings) -> Staging:
     """Algorithm 3 for each member, from the embeddings ``z`` [members, n, e]."""
     knn, propagation = KNNGraph(settings.k, settings.symmetric), Propagation(settings.alpha)
     final = side_by_side(z) if settings.ensemble else z[-1]
-    # Without the prior, probabilities stay so near uniform that they all favour the rarest stage.
-    for_kappa = settings.decision == "kappa" and settings.prior
     probabilities, reached = [], []
     for member, embedding in enumerate([*z[:-1], final]):
         graph, visible = knn(embedding[None]), views.visible[member]
@@ -58,17 +48,7 @@ def stage_cohort(z: Tensor, views: Views, settings: ModelSettings) -> Staging:
         seeds = views.seeds[None, member].double()
         probabilities.append(normalised(propagation(graph, seeds, propagation.steps_for(1e-9))[0]))
         reached.append(_reached(graph, visible))
-    p = torch.stack(probabilities)
-    return Staging(final, z, p, fit_handicaps(p, views, for_kappa), torch.stack(reached))
-
-
-def fit_handicaps(p: Tensor, views: Views, for_kappa: bool) -> Tensor:
-    """Each from answers given blind, since a seen label would make kappa seem near 1."""
-    blind = [own[~visible] for own, visible in zip(p, views.visible, strict=True)]
-    hidden = ~views.visible[:-1] & views.visible[-1]
-    blind[-1] = torch.cat([blind[-1], p[:-1][hidden]])
-    pairs = zip(blind, views.counts, strict=True)
-    return torch.stack([fit_handicap(own, counts, for_kappa) for own, counts in pairs])
+    return Staging(final, z, torch.stack(probabilities), torch.stack(reached))
 
 
 def _reached(graph: Graph, labelled: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from matchad.nn.towers import Towers, best_items
 from matchad.training.base import CohortModule, check_finite
 from matchad.training.datamodule import Batch, CohortDataModule
 from matchad.training.randomness import torch_stream
-from matchad.training.staging import Staging, fit_handicaps
+from matchad.training.staging import Staging
 
 
 class TowerModule(CohortModule):
@@ -77,8 +77,7 @@ class TowerModule(CohortModule):
         z, log_p = (torch.cat(parts, dim=-2) for parts in outputs)
         check_finite(log_p)
         p = normalised(log_p.double().exp().mean(0))
-        handicap = fit_handicaps(p, self.data.views, self.parts.decision == "kappa")
-        return Staging(z[-1], z, p, handicap, torch.ones(p.shape[:2], dtype=torch.bool))
+        return Staging(z[-1], z, p, torch.ones(p.shape[:2], dtype=torch.bool))
 
     def kept_weights(self) -> TowerWeights:
         last = {name: values[-1:] for name, values in self.teacher.state_dict().items()}

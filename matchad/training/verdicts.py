@@ -1,0 +1,54 @@
+"""Each member's rule, and the verdict that is reported for each row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from matchad.scoring.decision import Rule, Verdict
+from matchad.scoring.rules import fit_calibration, fit_decision, fit_floors
+from matchad.settings import ModelSettings, in_effect
+from matchad.training.datamodule import CohortDataModule
+from matchad.training.splits import NO_FOLD
+from matchad.training.staging import reported
+
+
+@dataclass(frozen=True)
+class Judged:
+    """On the CPU."""
+
+    rule: Rule
+    """The final model's."""
+    verdict: Verdict
+    """Out-of-fold where a row's label was given."""
+
+
+def judge(raw: Tensor, data: CohortDataModule, settings: ModelSettings) -> Judged:
+    """Cross-fit: a fold's calibration and sets come from the other folds' out-of-fold answers.
+
+    ``raw`` is [members, n, stages].
+    """
+    raw, folds, counts = raw.cpu(), data.folds, data.views.counts.cpu()
+    labels, subjects = torch.tensor(data.labels), torch.tensor(data.cohort.subjects)
+    blind, visible = reported(raw, folds), data.views.visible.cpu()
+    settings, rules = in_effect(data.settings.method, settings), []
+    for member, own in enumerate(raw):
+        final = member == len(raw) - 1
+        known = visible[member] & torch.from_numpy(folds != NO_FOLD)
+        calibration = fit_calibration(blind[known], labels[known], settings.calibration)
+        # A seen label would make the expected kappa seem near 1.
+        answers = calibration(blind if final else own[~visible[member]])
+        decision = fit_decision(answers, counts[member], settings.goal)
+        held_out = calibration(blind[known]), labels[known], subjects[known]
+        floors = fit_floors(*held_out, settings.coverage)
+        rules.append(Rule(calibration, decision, floors, data.cohort.stages.ordered))
+    verdicts = (vars(rule(own)).values() for rule, own in zip(rules, raw, strict=True))
+    parts = (reported(torch.stack(each), folds) for each in zip(*verdicts, strict=True))
+    return Judged(rules[-1], Verdict(*parts))
+
+
+def doubtful(verdict: Verdict, labels: np.ndarray) -> np.ndarray:
+    """Given labels that are outside the row's set of stages, with a probability under 5%."""
+    contradicted = (~verdict.sets & (verdict.probabilities < 0.05)).numpy()
+    return np.asarray((labels >= 0) & contradicted[np.arange(len(labels)), labels])
