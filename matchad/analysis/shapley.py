@@ -64,24 +64,26 @@ class Explainer:
         count = players.shape[1]
         groups = torch.full((len(players), len(self.features)), count)
         groups.scatter_(1, players, torch.arange(count).expand_as(players))
-        first = torch.searchsorted(self.sources, players.contiguous()).expand(len(rows), -1)
-        x, stage, mask = self.x[rows], self.stage[rows], groups[:, self.sources]
+        x, stage = self.x[rows], self.stage[rows]
+        groups = groups[:, self.sources].expand_as(x)
 
-        def explained(x: Tensor, stage: Tensor) -> Tensor:
-            p = self.model.probabilities(x, self.encoder)
-            return severity(p) if self.model.stages.ordered else p.gather(1, stage[:, None])[:, 0]
+        def explained(present: Tensor) -> Tensor:
+            """``present`` marks the players of each row, for several coalitions in turn."""
+            present = present.unflatten(0, (-1, len(x)))
+            inputs = x * present.take_along_dim(groups[None], dim=2)
+            p = self.model.probabilities(inputs.flatten(0, 1), self.encoder)
+            if self.model.stages.ordered:
+                return severity(p)
+            return p.gather(1, stage.repeat(len(present))[:, None])[:, 0]
 
         with torch.random.fork_rng(devices=[]):  # Captum draws from the global generator
             torch.default_generator.manual_seed(0)
             values: Tensor = ShapleyValueSampling(explained).attribute(
-                x,
-                baselines=torch.zeros_like(x[:1]),
-                additional_forward_args=stage,
-                feature_mask=mask,
+                x.new_ones(len(x), count + 1),
                 n_samples=permutations,
                 perturbations_per_eval=max(1, _CELLS_PER_CALL // x.numel()),
             )
-        return values.gather(1, first)
+        return values[:, :count]
 
 
 def encoders(model: Model) -> int:

@@ -144,7 +144,9 @@ class MatchADModule(CohortModule):
         if self.pretrained is not None and self.current_epoch == self.parts.pretrain_epochs:
             hand_over(self.pretrained, self.autoencoder, self.trainer.optimizers[0])
         if self._watching:
-            self._stage_before = self.staging().raw.argmax(-1)
+            # Before any training, the seeds are all that there is to change.
+            before = self.staging().raw if self.current_epoch else self.data.views.seeds
+            self._stage_before = before.argmax(-1)
 
     def on_train_epoch_end(self) -> None:
         if self._watching:
