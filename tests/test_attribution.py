@@ -78,3 +78,11 @@ def test_predict_writes_the_full_table_on_request_and_over_nothing(cli, table):
     before = Path("new.csv").read_bytes()
     assert cli("predict", "run", "new.csv", "--explain", "new.csv").code == 2
     assert Path("new.csv").read_bytes() == before
+
+
+def test_a_feature_that_a_subject_lacks_is_none_of_their_reasons(planted):
+    x, y = planted
+    x.loc[:49, ["signal", "gene"]] = np.nan
+    reasons = MatchAD(settings={"rounds": 1}).analyse(x, y).attribution.reasons
+    lacking = reasons[reasons["id"].astype(int) <= 50]
+    assert set(lacking["feature"]) == {"noise", "more noise"} and len(reasons) == 50 * 2 + 250 * 3

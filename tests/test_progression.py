@@ -19,12 +19,10 @@ from matchad.training.fit import run_trainer
 SHORT = {"rounds": 1, "steps": 10}
 
 
-def shifts_of(x, y, groups=None):
-    cohort = cohort_of(x, y, groups)
+def shifts_of(x, y, groups=None, sites=None):
+    cohort = cohort_of(x, y, groups, sites=sites)
     rng = np.random.default_rng(0)
-    return shifts(Measures.of(cohort), cohort.labels, cohort.subjects, (0, 1), rng).set_index(
-        "feature"
-    )
+    return shifts(Measures.of(cohort), cohort.labels, cohort, (0, 1), rng).set_index("feature")
 
 
 @pytest.fixture
@@ -75,6 +73,23 @@ def test_repeat_visits_do_not_narrow_an_interval(planted):
     once, often = shifts_of(x, y), shifts_of(x.iloc[people], y[people], people)
     widths = [(table["change_high"] - table["change_low"]) for table in (often, once)]
     assert (widths[0] / widths[1]).median() == pytest.approx(1, abs=0.05)
+
+
+def test_a_small_stage_without_a_rare_symptom_is_no_finding():
+    x = pd.DataFrame(1.0 * (np.random.default_rng(0).random((215, 200)) < 0.1)).add_prefix("npi")
+    table = shifts_of(x, 1 * (np.arange(215) >= 200))
+    assert (table["p_holm"] > 0.05).all()
+    assert ((table["shift_low"] > 0) | (table["shift_high"] < 0)).mean() < 0.05
+
+
+def test_sites_are_adjusted_for_unless_they_restate_the_stage():
+    rng, site = np.random.default_rng(0), np.arange(400) % 4
+    y = 1 * (rng.random(400) < 0.1 + 0.25 * site)
+    x = pd.DataFrame({"thick": site + rng.normal(size=400), "age_bl": rng.normal(size=400)})
+    row = shifts_of(x, y, sites=site).loc["thick"]
+    assert row["shift_low"] < 0 < row["shift_high"] and row["adjusted_for"] == "age_bl;site"
+    row = shifts_of(x, y, sites=y).loc["thick"]
+    assert row["shift_low"] > 0.5 and row["adjusted_for"] == "age_bl"
 
 
 def test_a_rarely_measured_feature_has_no_shift(planted):
@@ -164,6 +179,7 @@ def test_masked_labels_enter_no_analysis(cli, table):
         ("LSUPTEM", "Left superior temporal volume"),
         ("ST29SV", "Left hippocampus volume"),
         ("ST24TA", "Left entorhinal thickness"),
+        ("nWBV $a_{b$", "nWBV $a_{b$"),
         ("eTIV", "Estimated intracranial volume"),
     ],
 )

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from matchad.analysis.shapley import Explainer, encoders
 from matchad.cohort.regions import readable
+from matchad.features.derive import to_matrix
 from matchad.nn.ridge import fit_ridge
 from matchad.scoring.decision import severity
 from matchad.training.datamodule import CohortDataModule
@@ -78,18 +79,18 @@ def _values(explainer: Explainer, rows: Tensor, players: Tensor) -> Tensor:
 
 
 def _reasons(explainer: Explainer, sketch: Tensor, about: pd.DataFrame) -> pd.DataFrame:
-    """Indexed by row number."""
+    """Indexed by row number. A feature that a row lacks is no reason, whatever was imputed."""
+    cells = torch.from_numpy(to_matrix(explainer.frame, explainer.model.pipeline.ratios))
+    measured = torch.zeros(len(cells), len(explainer.features), dtype=torch.bool)
+    measured[:, explainer.sources] = ~cells.isnan()
+    sketch = sketch.masked_fill(~measured[:, explainer.used], -1)
     players = explainer.used[sketch.topk(min(_CANDIDATES, sketch.shape[1])).indices]
     chunks = torch.arange(len(players)).split(8192)
     values = torch.cat([_values(explainer, rows, players[rows]) for rows in chunks])
-    best = values.abs().topk(min(_REASONS, values.shape[1])).indices
-    rows, ranks = np.indices(best.shape).reshape(2, -1)
-    table = (
-        about[["feature", "name"]].iloc[players.gather(1, best).flatten().numpy()].set_axis(rows)
-    )
+    sizes = values.abs().masked_fill(~measured.gather(1, players), -1)
+    best = sizes.topk(min(_REASONS, values.shape[1]))
+    rows, ranks = np.nonzero(best.values.numpy() >= 0)
+    places = best.indices.numpy()[rows, ranks]
+    table = about[["feature", "name"]].iloc[players.numpy()[rows, places]].set_axis(rows)
     table.insert(0, "rank", ranks + 1)
-    gaps = explainer.frame.isna().reindex(columns=explainer.features, fill_value=False).to_numpy()
-    return table.assign(
-        attribution=values.gather(1, best).flatten().numpy(),
-        imputed=gaps[rows, players.gather(1, best).flatten().numpy()],
-    )
+    return table.assign(attribution=values.numpy()[rows, places])

@@ -47,7 +47,7 @@ def describe_progression(data: CohortDataModule, result: Fit) -> Progression:
     for step in steps:
         names = dict(zip(_STEP, cohort.stages.decode(np.array(step)), strict=True))
         rng = numpy_stream(data.settings.seed, "progression", step[0])
-        changes.append(_headed(shifts(measures, labels, cohort.subjects, step, rng), names))
+        changes.append(_headed(shifts(measures, labels, cohort, step, rng), names))
         found = stage_distance(staging.each.cpu(), labels, data.folds, cohort.subjects, step, rng)
         if found is None:
             notes.append(

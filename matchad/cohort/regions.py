@@ -13,7 +13,7 @@ _BREAK = r"[-_. ]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])"
 
 def readable(column: str, block: str) -> str:
     """``Left inferior lateral ventricle`` for ``Left-Inf-Lat-Vent``. Only MRI columns change."""
-    if block != "mri":
+    if block != "mri" or not re.fullmatch(r"[\w&. -]+", column):
         return column
     name = _study_regions().get(column, column)
     parts = re.split(_BREAK, name.lower() if name.isupper() and "_" in name else name)

@@ -145,7 +145,7 @@ def changes_sections(shifts: pd.DataFrame) -> list[Section]:
             + (
                 f"They are adjusted for {listing(used)}; a head size applies to volumes only."
                 if used
-                else "They are not adjusted: the features include no usable age, sex or head size."
+                else "They are not adjusted: no feature has a usual name for age, sex or head size."
             )
         )
         if lacking := len(step) - len(known):
