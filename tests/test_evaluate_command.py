@@ -11,7 +11,7 @@ from matchad.evaluation import runner
 
 OPTIONS = [
     *("--methods", "paper,gradient_boosting,logistic_regression", "--budgets", "20,100%"),
-    *("--draws", 2, "--feature-sets", "all", "--sweep", "k=5,10", "--model.rounds", 1),
+    *("--draws", 2, "--feature-sets", "without mri", "--sweep", "k=5,10", "--model.rounds", 1),
     *("--model.steps", 3, "--model.pretrain_epochs", 1),
 ]
 
@@ -54,6 +54,7 @@ def test_the_leaderboard_tables_and_figures(first):
         assert "method" in pd.read_csv(first.folder / f"{name}.csv")
     page = (first.folder / "report.html").read_text()
     assert "reaches a kappa of" in page and "From normal to mci" in page and "sim0-" not in page
+    assert "mri" not in set(pd.read_csv(first.folder / "importance.csv")["block"])
     drawn = {path.stem.removesuffix("_graph") for path in first.folder.glob("figures/*_graph.pdf")}
     assert drawn == {"leaderboard", "label_curve", "sensitivity", "subgroups", "confusion"}
 

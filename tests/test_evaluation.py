@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
-from sklearn.linear_model import Perceptron
+from sklearn.linear_model import Perceptron, Ridge
 from sklearn.naive_bayes import CategoricalNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -84,13 +84,43 @@ def test_shuffled_labels_score_near_zero_for_every_method_under_every_protocol()
     assert scores["kappa"].abs().max() < 0.1 and abs(scores["kappa"].mean()) < 0.02
 
 
+def auroc_within_draws(rows, stage):
+    draws = [(own["label"] == stage, own[f"p_{stage}"]) for _, own in rows.groupby("draw")]
+    pairs = [truth.sum() * (~truth).sum() for truth, _ in draws]
+    return np.average([metrics.roc_auc_score(*draw) for draw in draws], weights=pairs)
+
+
+def test_sites_that_differ_in_stage_shares_leave_a_constant_answer_at_chance():
+    rng, site = np.random.default_rng(0), np.arange(300) % 3
+    site[:2], y = 3, 1 * (rng.random(300) < 0.2 + 0.3 * site)
+    x = pd.DataFrame({"u": rng.normal(size=300), "falls": np.r_[17, np.arange(299) % 2]})
+    options = {"methods": "majority", "protocols": "sites", "budgets": 1, "subgroups": "site,falls"}
+    result = matchad.evaluate(x, y, sites=site, **options, **QUICK)
+    row = result.scores.set_index("method").loc["majority"]
+    assert (row["auroc"], row["kappa_mean"]) == (0.5, 0)
+    assert set(result.subgroups["subgroup"]) == {"0", "1", "2", "(small groups)"}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"jobs": 0},
+        {"classifiers": [Perceptron()]},
+        {"classifiers": {"class": Perceptron}},
+        {"classifiers": {"regressor": Ridge()}},
+    ],
+)
+def test_bad_arguments_are_named(visits, options):
+    with pytest.raises(matchad.InputError, match=next(iter(options))[:-1]):
+        matchad.evaluate(**visits, **options)
+
+
 def test_tables_agree_with_the_predictions(visits):
     methods = ["logistic_regression", "self_training_svm", "majority"]
     result = matchad.evaluate(**visits, methods=methods, budgets=[30, 1], folds=2, **QUICK)
     scores = result.scores.set_index(["features", "budget", "method"])
     for key, rows in result.predictions.groupby(["features", "budget", "method"], observed=True):
         both = rows["label"].astype(int), rows["stage"].astype(int)
-        p = rows[["p_0", "p_1", "p_2"]]
         expected = {
             "kappa": metrics.cohen_kappa_score(*both),
             "weighted_f1": metrics.f1_score(*both, average="weighted"),
@@ -98,7 +128,7 @@ def test_tables_agree_with_the_predictions(visits):
             "macro_specificity": np.mean(
                 [metrics.recall_score(both[0] != i, both[1] != i) for i in range(3)]
             ),
-            "auroc": metrics.roc_auc_score(both[0], p, multi_class="ovr"),
+            "auroc": np.mean([auroc_within_draws(rows, i) for i in range(3)]),
         }
         assert scores.loc[key, list(expected)].to_dict() == pytest.approx(expected, abs=1e-5)
     assert scores.loc["all"]["kappa"].drop("majority", level="method").min() > 0.4
@@ -137,10 +167,10 @@ def test_alpha_and_k_are_swept_without_training_again(visits, monkeypatch):
 def test_any_classifier_joins_and_one_that_fails_stops_no_other(visits):
     spreading = make_pipeline(StandardScaler(), LabelSpreading(kernel="knn"))
     own = {"perceptron": Perceptron(), "spreading": spreading, "broken": CategoricalNB()}
-    options = {"methods": "majority", "budgets": 1, "draws": 2, "feature_sets": "all", **QUICK}
+    options = {"methods": [], "budgets": 1, "draws": 2, "feature_sets": "all", **QUICK}
     result = matchad.evaluate(**visits, classifiers=own, **options)
     kappa = result.scores.set_index("method")["kappa"]
-    assert list(kappa.index) == ["matchad", "majority", "perceptron", "spreading"]
+    assert list(kappa.index) == ["matchad", "perceptron", "spreading"]
     assert kappa[["perceptron", "spreading"]].min() > 0.3 and Baseline.of(spreading).unlabelled
     assert result.failures["method"].tolist() == ["broken"] * 2
     assert "Negative values" in result.failures["error"][0]
@@ -155,8 +185,8 @@ def test_every_baseline_runs_on_one_label_a_stage(visits):
 
 def test_feature_sets():
     blocks = {"CDRSB": "staging", "MMSE": "cognition", "A+B": "csf", "Left-Hippocampus": "mri"}
-    assert feature_sets(["mri+csf", "a+b", "scans = without cd*+MMSE+FAQ*+csf"], blocks) == {
-        "mri+csf": ["A+B", "Left-Hippocampus"],
+    assert feature_sets(["mri+csf+FAQ*", "a+b", "scans = without cd*+MMSE+csf"], blocks) == {
+        "mri+csf+FAQ*": ["A+B", "Left-Hippocampus"],
         "a+b": ["A+B"],
         "scans": ["Left-Hippocampus"],
     }
@@ -176,7 +206,9 @@ def test_feature_sets():
         ({"sweep": "steps"}, "Give the values"),
         ({"feature_sets": "mri"}, "No block or feature"),
         ({"feature_sets": "without *"}, "leaves no feature"),
-        ({"feature_sets": "without CD*"}, "matches no feature"),
+        ({"feature_sets": "CD*"}, "matches no feature"),
+        ({"feature_sets": "without CD*+MM*"}, "No block or feature"),
+        ({"feature_sets": "a=age,a=sex"}, "same name"),
         ({"model": {"threshold": 0.5}}, "belongs to none"),
         ({"subgroups": "race"}, "no column 'race'"),
     ],

@@ -102,7 +102,7 @@ def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None
         if section == "model":
             text += f" ({_defaults(key, field.default)})"
         elif field.default not in (None, ()):
-            text += f" (default: {field.default})"
+            text += f" (default: {_shown(field.default)})"
         options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": text.replace("%", "%%")}
         flag = f"--{name if section else name.replace('_', '-')}"
         if name == "data":
@@ -111,7 +111,9 @@ def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None
             parser.add_argument(flag, action="store_true", **options)
         elif name == "sweep":  # its values hold commas
             parser.add_argument(flag, action="append", metavar="SETTING=A,B", **options)
-        elif field.default == ():  # a list of names, which may be given more than once
+        elif (
+            isinstance(field.default, tuple) and not section
+        ):  # a list of names, which may be given more than once
             parser.add_argument(flag, action="extend", type=split_commas, metavar="A,B", **options)
         else:
             groups[section].add_argument(
@@ -119,11 +121,14 @@ def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None
             )
 
 
+def _shown(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
 def _defaults(setting: str, otherwise: Any) -> str:
     """A model setting's default under each method that has it."""
     methods: dict[str, list[str]] = {}
     for method in USED_BY[setting]:
         value = DEFAULTS[method].get(setting, otherwise)
-        text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-        methods.setdefault(text, []).append(method)
+        methods.setdefault(_shown(value), []).append(method)
     return "; ".join(f"{listing(own, 4)}: {text}" for text, own in methods.items())

@@ -16,9 +16,12 @@ def show_plan(plan: Plan) -> None:
     keys = [cell.keys for cell in plan.cells]
     each = {name: dict.fromkeys(key[name] for key in keys) for name in keys[0]}
     print(
-        f"\n{counted(len(keys), 'fit')}: {counted(len(each['method']), 'method')}, with "
-        f"{listing(each['budget'], 13)} of the labels, over {counted(len(each['draw']), 'draw')}."
+        f"\n{counted(len(keys), 'fit')}: {counted(len(each['method']), 'method')} over "
+        f"{counted(len(each['draw']), 'draw')}. Budgets: {listing(each['budget'], 13)}."
     )
+    for name in plan.feature_sets if plan.settings.feature_sets else []:
+        columns = plan.feature_sets[name]
+        print(f"  {name}: {counted(len(columns), 'feature')} ({listing(columns, 4)}).")
     if plan.settings.shuffle_labels:
         print("  The labels are shuffled, so every kappa should be near 0.")
     sys.stdout.flush()

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from textwrap import fill
 from typing import TYPE_CHECKING
 
 from matchad.cohort.cohort import Cohort
@@ -64,7 +65,7 @@ def show_table(table: TextTable) -> None:
     for title, *cells in rows:
         print(title.ljust(first), *map(str.rjust, cells, widths), sep="  ")
     if table.note:
-        print(f"  {table.note}")
+        print(fill(table.note, 96, initial_indent="  ", subsequent_indent="  "))
 
 
 def _show_list(sentences: Sequence[str]) -> None:

@@ -47,6 +47,10 @@ def evaluate(
     """
     if reading := [name for name in options if name in DataSettings.model_fields]:
         raise InputError(f"{reading[0]} is an option for files. Choose the columns of X instead.")
+    if not isinstance(classifiers or {}, Mapping):
+        raise InputError('Give the classifiers by name, as in {"svm": SVC()}.')
+    if jobs == 0:
+        raise InputError("jobs cannot be 0. Leave it out to use all cores.")
     settings = validate(EvaluateSettings, options)
     plan = make_plan(cohort_of(X, y, groups, stages, sites), settings, classifiers)
     with on_cluster(cluster):

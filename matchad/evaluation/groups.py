@@ -10,16 +10,20 @@ from matchad.cohort.cohort import Cohort
 from matchad.cohort.names import DICTIONARY, fold, match, require, usual
 from matchad.cohort.stages import UNLABELLED
 from matchad.errors import InputError, listing, suggestion
-from matchad.settings import EvaluateSettings
+from matchad.settings import MIN_SUBJECTS, EvaluateSettings
 
 ALL = "all"
 _MOST_LEVELS = 10
+_SMALL = "(small groups)"
 
 
 def feature_sets(texts: Sequence[str], blocks: dict[str, str]) -> dict[str, list[str]]:
     """The columns of each set, by its text or by the name before an ``=`` in it."""
     named = (text.partition("=") for text in texts)
-    return {name.strip(): _columns(terms.strip() or name, blocks) for name, _, terms in named}
+    sets = {name.strip(): _columns(terms.strip() or name, blocks) for name, _, terms in named}
+    if len(sets) < len(set(texts)):
+        raise InputError("Two feature sets have the same name.")
+    return sets
 
 
 def _columns(text: str, blocks: dict[str, str]) -> list[str]:
@@ -31,10 +35,10 @@ def _columns(text: str, blocks: dict[str, str]) -> list[str]:
         columns = [column for column, block in blocks.items() if block == fold(term)]
         columns = columns or list(match([term], blocks).values())
         columns = columns or [column for column in blocks if fnmatchcase(fold(column), fold(term))]
-        # A pattern can stand for a test that these files lack. It is an error only if all do.
-        if not columns and "*" not in term:
+        # A pattern may ask for a test that these files lack, but must not fail to leave one out.
+        if not columns and ("*" not in term or listed != text):
             raise InputError(
-                f"No block or feature is named {term!r} in --feature-sets."
+                f"No block or feature matches {term!r} in --feature-sets."
                 f"{suggestion(term, [*blocks, *blocks.values()])} The blocks in use are "
                 f"{listing(dict.fromkeys(blocks.values()), 9)}."
             )
@@ -57,7 +61,16 @@ def subgroups(cohort: Cohort, settings: EvaluateSettings) -> dict[str, pd.Catego
         for role in (DICTIONARY["covariates"]["sex"], DICTIONARY["covariates"]["age"], ["site"])
         for column in usual(role, frame.columns)[:1]
     ]
-    return {name: _levels(frame[name], cohort.labels != UNLABELLED) for name in names}
+    scored = cohort.labels != UNLABELLED
+    return {name: _merged(_levels(frame[name], scored), cohort.subjects, scored) for name in names}
+
+
+def _merged(groups: pd.Categorical, subjects: np.ndarray, scored: np.ndarray) -> pd.Categorical:
+    """The name of a group of a few subjects would give their value away."""
+    sizes = pd.Series(subjects[scored]).groupby(pd.Series(groups[scored]), observed=False).nunique()
+    kept = [name for name, size in sizes.items() if size >= MIN_SUBJECTS]
+    names = pd.Series(groups, dtype=object).where(groups.isin(kept) | groups.isna(), _SMALL)
+    return pd.Categorical(names, list(dict.fromkeys([*kept, _SMALL])))
 
 
 def _levels(column: pd.Series, scored: np.ndarray) -> pd.Categorical:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from sklearn.base import BaseEstimator, is_classifier
+
 from matchad.cohort.cohort import Cohort
 from matchad.errors import InputError, listing, suggestion
 from matchad.evaluation.baselines import BASELINES, Baseline
@@ -33,7 +35,6 @@ GROUPS = {
     "ablations": ["matchad", *ABLATIONS],
     "networks": list(TOWER_METHODS),
 }
-_DEFAULT = ("matchad", "paper", "baselines", "ablations")
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,12 @@ def choose_methods(
     known = [*METHODS, *BASELINES, *ABLATIONS, *GROUPS]
     if taken := [name for name in classifiers if name in known]:
         raise InputError(f"The name {taken[0]!r} is taken. Give your classifier another.")
-    if unfit := [n for n, c in classifiers.items() if not hasattr(Baseline.of(c).estimator, "fit")]:
-        raise InputError(f"{unfit[0]!r} is not a scikit-learn classifier.")
+    for name, classifier in classifiers.items():
+        estimator = Baseline.of(classifier).estimator
+        if not (isinstance(estimator, BaseEstimator) and is_classifier(estimator)):
+            raise InputError(f"{name!r} is not an instance of a scikit-learn classifier.")
     names: list[str] = [settings.method]
-    for given in settings.methods or _DEFAULT:
+    for given in settings.methods:
         if (name := given.lower().replace("-", "_")) not in known:
             raise InputError(
                 f"There is no method {given!r}.{suggestion(name, known)} The methods are "

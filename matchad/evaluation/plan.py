@@ -66,6 +66,7 @@ class Plan:
     settings: EvaluateSettings
     cells: list[Cell]
     subgroups: dict[str, pd.Categorical]
+    feature_sets: dict[str, list[str]]
 
 
 def make_plan(
@@ -97,7 +98,7 @@ def make_plan(
         for block in blocks if len(blocks) > 1 else []:
             inputs = Inputs(cohort, split, block, blocks[block])
             cells.append(Cell(inputs, budgets[-1], settings.method, methods[settings.method]))
-    return Plan(cohort, settings, cells, subgroups(cohort, settings))
+    return Plan(cohort, settings, cells, subgroups(cohort, settings), sets)
 
 
 def _cells(

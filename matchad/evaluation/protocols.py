@@ -71,7 +71,7 @@ def draw_splits(cohort: Cohort, settings: EvaluateSettings, protocol: Protocol) 
 
 
 def choose_budgets(settings: EvaluateSettings, splits: list[Split], stages: int) -> list[float]:
-    """The budgets that every split can afford, smallest first."""
+    """The budgets that every split can afford, smallest first. Those of one size count once."""
     poorest = min(splits, key=lambda split: split.available)
     budgets = settings.budgets or [
         budget for budget in _DEFAULT_BUDGETS if budget == 1 or poorest.size(budget) >= 2 * stages
@@ -88,7 +88,8 @@ def choose_budgets(settings: EvaluateSettings, splits: list[Split], stages: int)
                 f"A budget of {name} is more than the {poorest.available:,} labelled subjects that "
                 "are left beside a test set. For a share, write 0.3 or 30%."
             )
-    return sorted(set(budgets), key=poorest.size)
+    by_sizes = {tuple(split.size(budget) for split in splits): budget for budget in budgets}
+    return sorted(by_sizes.values(), key=poorest.size)
 
 
 def budget_name(budget: float) -> str:

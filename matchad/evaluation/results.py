@@ -65,7 +65,7 @@ class _Scorer:
     def resampled(self, answered: _Answered) -> dict[str, np.ndarray]:
         known = self.subjects[answered.rows], self.truth[answered.rows]
         return self._meaningful(
-            self.bootstrap.scores(*known, answered.stage, answered.probabilities)
+            self.bootstrap.scores(*known, answered.stage, answered.probabilities, answered.draw)
         )
 
     def confusion(self, answered: _Answered) -> np.ndarray:
@@ -113,6 +113,7 @@ def tabulate(plan: Plan, outcomes: list[Outcome]) -> Evaluation:
             }
             | scorer.sizes(answered)
             | _with_intervals(resampled)
+            | {"kappa_mean": each["kappa"].mean()}
             | {f"{name}_sd": each[name].std() for name in ("kappa", "accuracy")}
             | {"seconds": each["seconds"].median()}
         )

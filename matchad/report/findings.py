@@ -14,6 +14,10 @@ PROTOCOLS = {
     "unseen": "Test subjects unseen until prediction",
     "sites": "Whole sites unseen until prediction",
 }
+_POOLED = (
+    " Kappa pools the folds. Where sites differ in their stages, a method that knows only the "
+    "training shares falls below 0; the mean within folds does not."
+)
 _MOST_BUDGETS = 7
 
 
@@ -53,7 +57,9 @@ class Findings:
 
     @cached_property
     def swept(self) -> pd.DataFrame:
-        return self.scores[self.scores["setting"] != ""]
+        swept = self.scores[self.scores["setting"] != ""]
+        swept = swept.assign(number=pd.to_numeric(swept["value"], errors="coerce"))
+        return swept.sort_values(["method", "setting", "number", "value"], kind="stable")
 
     @cached_property
     def board(self) -> pd.DataFrame:
@@ -70,15 +76,16 @@ class Findings:
         for row in self.board[own].to_dict("records"):
             kappa, interval = estimate(row, "kappa")
             said.append(
-                f"With {counted(row['labels'], 'labelled subject')}, {self.method} reaches a kappa "
+                f"With {'on average ' * (self.protocol == 'sites')}"
+                f"{counted(row['labels'], 'labelled subject')}, {self.method} reaches a kappa "
                 f"of {kappa} ({interval}) on {counted(row['subjects'], 'test subject')}."
             )
         if said and len(others := self.board[~own]):
             behind, ahead = others["kappa_lead_low"] > 0, others["kappa_lead_high"] < 0
             groups = {
-                "Ahead of it in kappa": others[ahead],
-                "Too close to call": others[~behind & ~ahead],
-                "Behind it": others[behind],
+                "Methods ahead of it in kappa": others[ahead],
+                "Methods too close to call": others[~behind & ~ahead],
+                "Methods behind it": others[behind],
             }
             said += [
                 f"{how}: {listing(rows['method'], 4)}." for how, rows in groups.items() if len(rows)
@@ -132,6 +139,10 @@ class Findings:
             tail = p_value(row["p_holm"]), number(row["seconds"], 1)
             rows.append([row["method"], *estimate(row, "kappa"), *others, *tail])
         note = f"p: McNemar's test of accuracy against {self.method}, with Holm's correction."
+        if self.protocol == "sites":
+            means = ["within folds", *map(number, self.board["kappa_mean"])]
+            rows = [[*row[:3], mean, *row[3:]] for row, mean in zip(rows, means, strict=True)]
+            note += _POOLED
         return TextTable(rows, note if len(rows) > 2 else "")
 
 

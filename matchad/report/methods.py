@@ -28,6 +28,11 @@ _DECISIONS = {
     "accuracy": "the likeliest stage",
     "balanced_accuracy": "the stage that maximises expected balanced accuracy",
 }
+_PROTOCOLS = {
+    "graph": "subjects who stayed in training without their labels",
+    "unseen": "subjects who were out of training",
+    "sites": "whole sites, which were out of training",
+}
 _CALIBRATIONS = {
     "full": "calibrated by a temperature and a bias for each stage, fitted out-of-fold",
     "temperature": "calibrated by a temperature, fitted out-of-fold",
@@ -65,10 +70,12 @@ def training_methods(settings: FitSettings, features: int, folds: int, labelled:
 
 
 def evaluation_methods(settings: EvaluateSettings, draws: int, budgets: list[str]) -> str:
+    tested = "; or ".join(_PROTOCOLS[name] for name in settings.protocols or ["graph"])
     return (
-        f"For the comparison, labelled subjects were split into {settings.folds} folds. In each of "
-        f"{counted(draws, 'draw')}, one fold was the test set, and every method learned from the "
-        f"same stratified sample of the other labels ({listing(budgets, 20)}). Scores pool the "
+        f"The comparison had {counted(draws, 'draw')} at most. In a draw, one of up to "
+        f"{settings.folds} folds was the test set: {tested}. "
+        "Every method learned from the same stratified sample of the other labels (budgets: "
+        f"{listing(budgets, 20)}). AUROC is taken within draws, and other scores pool the "
         "draws. Baselines came from scikit-learn and chose any setting on their training labels. "
         "Differences in kappa have paired intervals, which are not corrected for their number. "
         "McNemar's exact test counted each subject once, with Holm's correction within a budget."

@@ -1,7 +1,12 @@
 """``matchad evaluate`` as a function: run a plan, and fill the run's folder."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from matchad.evaluation.methods import own_method
 from matchad.evaluation.plan import Plan
+from matchad.evaluation.reference import logistic_scores
 from matchad.evaluation.results import Evaluation, tabulate
 from matchad.evaluation.runner import run_cells
 from matchad.report.comparison import comparison_section
@@ -23,15 +28,22 @@ def evaluate(plan: Plan, folder: RunFolder, jobs: int = -1, progress: bool = Fal
 
 
 def report_evaluation(plan: Plan, result: Evaluation, folder: RunFolder) -> None:
-    """The comparison, and the analyses of one more fit of ``--method`` on the whole cohort."""
+    """The comparison, and the analyses of one more fit of ``--method`` on the first feature set."""
     settings, found = plan.settings, findings_of(plan, result)
+    features, columns = next(iter(plan.feature_sets.items()))
+    cohort = plan.cohort.part(np.ones(len(plan.cohort), dtype=bool), columns)
     shared = settings.model_dump(include={"seed", "keep_labels"})
-    data = CohortDataModule(
-        plan.cohort, own_method(settings.method, settings).settings.model_copy(update=shared)
-    )
+    fitting = own_method(settings.method, settings).settings.model_copy(update=shared)
+    data = CohortDataModule(replace(cohort, labels=plan.cohort.labels), fitting)
     whole = fit(data)
     analysis = report.write_analysis(data, whole, folder)
-    account, *rest = report.fit_sections(data, whole, analysis, {})
+    rivals = {"logistic regression": logistic_scores(data)}
+    account, scores, *rest = report.fit_sections(data, whole, analysis, rivals)
+    source = (
+        f"This section and those after it come from one more fit of {settings.method}, on the "
+        f"whole cohort with the feature set {features!r}."
+    )
+    rest.insert(0, replace(scores, paragraphs=[source, *scores.paragraphs]))
     said = [f"{own.title}. {' '.join(own.sentences())}" for own in found]
     said += whole.drift
     if settings.shuffle_labels:

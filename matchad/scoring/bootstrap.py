@@ -38,26 +38,44 @@ class Bootstrap:
         return self.sums(subjects, cells).reshape(-1, stages, stages)
 
     @np.errstate(invalid="ignore", divide="ignore")
-    def auroc(self, subjects: np.ndarray, truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    def auroc(
+        self, subjects: np.ndarray, truth: np.ndarray, scores: np.ndarray, models: np.ndarray
+    ) -> np.ndarray:
         """The area under the ROC curve for each column of ``truth`` and ``scores`` [rows, q].
 
-        A resample averages each row's own share of well-ordered pairs (DeLong's placements). That
-        is its area to first order, and takes no sorting.
+        Only rows with the same entry in ``models`` are ranked against each other. A resample
+        averages each row's own share of well-ordered pairs (DeLong's placements). That is its area
+        to first order, and takes no sorting.
         """
-        ranks, sides = rankdata(scores, axis=0), []
-        for own in (truth, ~truth):
-            above = ranks - rankdata(np.where(own, scores, np.inf), axis=0)
-            sums = self.sums(subjects, np.hstack([own * above / (~own).sum(0), own]))
-            sides.append(np.divide(*np.hsplit(sums, 2)))
-        return np.asarray(np.clip(sides[0] - (sides[1] - sides[1][0]), 0, 1))
+        wins, rivals = np.zeros((2, *truth.shape))
+        for model in np.unique(models):
+            rows = models == model
+            own, ranks = truth[rows], rankdata(scores[rows], axis=0)
+            alike = (rankdata(np.where(side, scores[rows], np.inf), axis=0) for side in (own, ~own))
+            below = ranks - np.where(own, *alike)
+            rivals[rows] = np.where(own, (~own).sum(0), own.sum(0))
+            wins[rows] = np.where(own, below, rivals[rows] - below)
+        sides = (self.sums(subjects, np.hstack([s * wins, s * rivals])) for s in (truth, ~truth))
+        first, second = (np.divide(*np.hsplit(sums, 2)) for sums in sides)
+        return np.asarray(np.clip(first + second - second[0], 0, 1))
 
     @np.errstate(invalid="ignore")
     def scores(
-        self, subjects: np.ndarray, truth: np.ndarray, stage: np.ndarray, probabilities: np.ndarray
+        self,
+        subjects: np.ndarray,
+        truth: np.ndarray,
+        stage: np.ndarray,
+        probabilities: np.ndarray,
+        models: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
         """``rates``, and ``auroc`` averaged over the stages."""
         stages = probabilities.shape[1]
-        areas = self.auroc(subjects, truth[:, None] == np.arange(stages), probabilities)
+        areas = self.auroc(
+            subjects,
+            truth[:, None] == np.arange(stages),
+            probabilities,
+            np.zeros(len(truth)) if models is None else models,
+        )
         auroc = np.nansum(areas, axis=1) / np.isfinite(areas).sum(1)
         return rates(self.confusions(subjects, truth, stage, stages)) | {"auroc": auroc}
 

@@ -82,7 +82,10 @@ class FitSettings(RunSettings):
                 )
         for name, value in in_effect(self.method, self.model):
             if getattr(self.model, name) not in (value, getattr(defaults, name)):
-                raise ValueError(f"Without model.prior, model.{name} can only be {value}.")
+                raise ValueError(
+                    f"Without model.prior, which --method paper also lacks, model.{name} "
+                    f"can only be {value}."
+                )
         return self
 
     @field_serializer("model")

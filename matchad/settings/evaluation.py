@@ -32,9 +32,8 @@ class EvaluateSettings(RunSettings, ReportSettings):
 
     keep_labels: float | None = Field(None, gt=0)
     """the share (up to 1) or count of the training subjects' labels that a budget of 100% holds"""
-    methods: Names = ()
-    """what to compare --method with: methods, baselines and ablations, by name or by group.
-    By default matchad,paper,baselines,ablations"""
+    methods: Names = ("matchad", "paper", "baselines", "ablations")
+    """what to compare --method with: methods, baselines and ablations, by name or by group"""
     budgets: Annotated[tuple[float, ...], BeforeValidator(_budgets)] = ()
     """shares (up to 1) or counts of labelled subjects to train on; paper for its 13 shares.
     By default 10%,30%,100%"""
