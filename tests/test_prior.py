@@ -12,7 +12,7 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from matchad.nn import prior
 from matchad.nn.forest import fit_forest
 from matchad.nn.linear import Denoised
-from matchad.nn.ridge import fit_ridge
+from matchad.nn.ridge import Visits, fit_ridge
 
 
 @pytest.mark.parametrize("columns", [4, 40])
@@ -77,7 +77,10 @@ def test_denoising_moves_each_feature_toward_its_ridge_fit_on_the_others(generat
     np.testing.assert_allclose(cohort.denoised, 0.4 * x + 0.6 * fits, atol=1e-8)
 
     rows, target = torch.arange(60) < 20, torch.tensor(rng.normal(size=(20, 2)))
-    folded, direct = cohort.fit(rows, target, False)[0], fit_ridge(cohort.denoised[rows], target)[0]
+    folded, direct = (
+        cohort.fit(rows, target, False, Visits.of(*[torch.arange(20)] * 2))[0],
+        fit_ridge(cohort.denoised[rows], target)[0],
+    )
     torch.testing.assert_close(folded(cohort.x), direct(cohort.denoised))
 
 
@@ -160,3 +163,15 @@ def test_repeat_visits_neither_get_a_leaf_of_their_own_nor_vouch_for_each_other(
         forest, features=forest.features[:1], thresholds=forest.thresholds[:1], leaves=numbers
     )(x)[:, 0]
     assert min(len(person[leaf == number].unique()) for number in leaf.unique()) >= 3
+
+
+def test_copies_of_a_visit_add_no_evidence(generator):
+    x, labels = torch.randn(40, 6, generator=generator), torch.arange(40) % 2
+    x[:, 0] += labels
+    person = torch.arange(40).repeat(4)
+    cohort, frequencies = Denoised.of(x[person], generator), prior.random_frequencies(6, generator)
+    fit = prior.PriorFitter(cohort, x[person], person, frequencies, 2, True, True, generator)
+    once, often = (fit(torch.arange(160) < n, labels[person[:n]], torch.ones(6)) for n in (40, 160))
+    for model in "linear", "kernel":
+        ours, theirs = (getattr(each, model).weights for each in (often, once))
+        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-3)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from matchad.features.covariance import shrunk_axes
-from matchad.nn.ridge import Ridge, fit_ridge
+from matchad.nn.ridge import Ridge, Visits, fit_ridge
 
 _AXES = 128
 _ROWS_PER_AXIS = 5
@@ -42,15 +42,17 @@ class Denoised:
         gain = _SHRINKAGE / (1 - axes.square().sum(1)).clamp_min(1e-4)
         return cls(x, x - (x - x @ axes @ axes.T) * gain, axes, gain)
 
-    def fit(self, rows: Tensor, target: Tensor, weighted: bool) -> tuple[Ridge, Tensor]:
+    def fit(
+        self, rows: Tensor, target: Tensor, weighted: bool, visits: Visits
+    ) -> tuple[Ridge, Tensor]:
         """``fit_ridge`` on the denoised ``rows``, returned as a map of the original features.
 
         A ``weighted`` fit favours the features that correlate with ``target`` [L, q].
         """
         weights = torch.ones_like(self.gain)
         if weighted:
-            weights = (squared_correlation(self.x[rows], target) + 1 / len(target)) ** 0.75
-        ridge, left_out = fit_ridge(self.denoised[rows] * weights, target)
+            weights = (squared_correlation(self.x[rows], target) + 1 / len(visits.sizes)) ** 0.75
+        ridge, left_out = fit_ridge(visits(self.denoised[rows] * weights), visits(target))
         slopes = ridge.weights * weights[:, None]
         own = slopes * self.gain[:, None]
         return Ridge(slopes - own + self.axes @ (self.axes.T @ own), ridge.offset), left_out

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from matchad.nn.forest import Forest, fit_forest
 from matchad.nn.linear import Denoised, gaussian_logits, squared_correlation
-from matchad.nn.ridge import Ridge, fit_ridge
+from matchad.nn.ridge import Ridge, Visits, fit_ridge
 
 _FREQUENCIES = 1024
 _CHUNK_ROWS = 1024
@@ -103,21 +103,23 @@ class PriorFitter:
         """Fit to the ``labels`` of ``rows``, for features multiplied by ``weights`` [d]."""
         shares = stage_shares(labels, self.stages)
         codes = stage_codes(shares, self.ordered)
-        linear, scores = self.cohort.fit(rows, codes[labels], self.weighted)
+        visits = Visits.of(self.subjects[rows], labels)
+        linear, scores = self.cohort.fit(rows, codes[labels], self.weighted, visits)
         linear = Ridge(linear.weights / weights[:, None], linear.offset)
 
         x = self.decked[rows] * weights
-        indicators = torch.nn.functional.one_hot(labels, self.stages).to(x)
+        indicators = visits(torch.nn.functional.one_hot(labels, self.stages).to(x))
         frequencies = self.frequencies / weights.sum()  # distance is a weighted mean over features
-        kernel, fit = fit_ridge(_waves(x, frequencies), indicators)
+        kernel, fit = fit_ridge(visits(_waves(x, frequencies)), indicators)
         forest, votes = fit_forest(x, labels, self.subjects[rows], shares, weights, self.generator)
 
+        labels = indicators.argmax(1)
         by_code = gaussian_logits(fit @ codes, labels, shares, codes)
         readout = Readout(
             gaussian_logits(scores, labels, shares, codes),
             Ridge(codes @ by_code.weights, by_code.offset),
         )
-        trust = weigh_opinions(readout(scores, fit, votes), indicators)
+        trust = weigh_opinions(readout(scores, fit, visits(votes)), indicators)
         return Prior(linear, frequencies, kernel, forest, readout, trust)
 
 

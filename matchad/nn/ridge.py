@@ -17,6 +17,26 @@ class Ridge:
         return torch.addmm(self.offset.to(basis), basis, self.weights.to(basis))
 
 
+@dataclass(frozen=True)
+class Visits:
+    """Averages a subject's rows within each stage.
+
+    Repeat visits would otherwise count as separate evidence, and vouch for a row that is left out.
+    """
+
+    group: Tensor
+    sizes: Tensor
+
+    @classmethod
+    def of(cls, subjects: Tensor, labels: Tensor) -> "Visits":
+        pairs = subjects * (labels.max() + 1) + labels
+        return cls(*pairs.unique(return_inverse=True, return_counts=True)[1:])
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        sums = rows.new_zeros(len(self.sizes), rows.shape[1]).index_add_(0, self.group, rows)
+        return sums.div_(self.sizes[:, None])
+
+
 def fit_ridge(basis: Tensor, target: Tensor) -> tuple[Ridge, Tensor]:
     """Regress ``target`` [n, q] on ``basis`` [n, p]. Also returns the leave-one-out fit [n, q].
 
