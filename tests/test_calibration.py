@@ -30,7 +30,7 @@ def test_calibration_undoes_a_known_distortion_but_not_on_few_labels(generator):
     assert full.power == pytest.approx(0.4, abs=0.02) and (full(raw) - p).abs().mean() < 0.01
     assert torch.equal(fit_calibration(raw, labels, "temperature")(raw).argmax(1), raw.argmax(1))
     assert torch.allclose(fit_calibration(raw, labels, "none")(raw), raw)
-    assert (fit_calibration(p[:5], labels[:5], "full")(p) - p).abs().mean() < 0.03
+    assert fit_calibration(raw[:5], labels[:5], "full").power > 0.55
 
 
 @pytest.mark.parametrize(("people", "floor"), [(8, 0), (9, 0.01), (18, 0.01), (19, 0.02)])

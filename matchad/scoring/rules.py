@@ -11,27 +11,35 @@ from torch import Tensor
 from matchad.scoring.decision import SMALLEST, Calibration, Decision
 from matchad.settings import Calibrating, Goal
 
-_POWER_PENALTY, _BIAS_PENALTY = 10, 25
+_POWER_PENALTY, _BIAS_PENALTY = 30, 100
 
 
 def fit_calibration(raw: Tensor, labels: Tensor, kind: Calibrating) -> Calibration:
-    """Minimise the log loss, with penalties that leave few labels little say."""
+    """Minimise the log loss, with penalties that leave few labels little say.
+
+    In ``full``, a lower power moves probabilities toward the stage shares, not toward equality.
+    """
     stages = raw.shape[1]
     start = np.r_[1.0, np.zeros(stages)]
     if kind == "none":
         return Calibration(1.0, torch.zeros(stages))
-    log_p, truth = raw.clamp_min(SMALLEST).log().numpy(), np.eye(stages)[labels.numpy()]
+    truth = np.eye(stages)[labels.numpy()]
+    base = np.log(truth.sum(0) + 0.5) * (kind == "full")
+    evidence = raw.clamp_min(SMALLEST).log().numpy() - base
     penalties = np.r_[_POWER_PENALTY, np.full(stages, _BIAS_PENALTY)]
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        fitted, moved = log_softmax(values[0] * log_p + values[1:], axis=1), values - start
+        fitted, moved = (
+            log_softmax(base + values[0] * evidence + values[1:], axis=1),
+            values - start,
+        )
         errors = np.exp(fitted) - truth
-        slope = np.r_[(errors * log_p).sum(), errors.sum(0)] + penalties * moved
+        slope = np.r_[(errors * evidence).sum(), errors.sum(0)] + penalties * moved
         return penalties @ moved**2 / 2 - (truth * fitted).sum(), slope
 
     bounds = [(0.02, 5), *[(-5, 5) if kind == "full" else (0, 0)] * stages]
     values = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B").x
-    return Calibration(float(values[0]), torch.tensor(values[1:]))
+    return Calibration(float(values[0]), torch.tensor((1 - values[0]) * base + values[1:]))
 
 
 def fit_decision(probabilities: Tensor, counts: Tensor, goal: Goal) -> Decision:
