@@ -109,3 +109,12 @@ def test_a_failed_cell_is_reported_and_can_be_tried_again(cli, first, monkeypatc
 def test_a_refusal_leaves_no_folder(cli, first, options):
     run = cli(*first.again, *options, "--out", "run")
     assert run.code == 2 and run.err.count("\n") == 1 and not Path("run").exists()
+
+
+def test_kept_cells_are_not_used_for_an_edited_config(cli, first):
+    options = ["--methods", "majority", "--budgets", 20, "--jobs", 1]
+    assert cli(*first.again, *options, "--out", "run").code == 0
+    assert cli(*first.again, *options, "--seed", 1, "--out", "other").code == 0
+    Path("run/config.yaml").write_text(Path("other/config.yaml").read_text())
+    assert cli("evaluate", "--resume", "run", "--jobs", 1).code == 0
+    assert_same("run", Path("other"))

@@ -1,7 +1,6 @@
 """Running a plan's cells through joblib, here or on a Dask cluster, and keeping each result."""
 
 import hashlib
-import json
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -81,7 +80,11 @@ def _attempt(index: int, cell: Cell) -> tuple[int, Outcome]:
 
 
 def _file(store: Path, cell: Cell) -> Path:
-    return store / f"{hashlib.sha256(json.dumps(cell.keys).encode()).hexdigest()[:20]}.npz"
+    """Named after all that decides the answers, in case the run's config has been edited."""
+    inputs, split = cell.inputs, cell.inputs.split
+    named = cell.keys, cell.answers, cell.method, inputs.columns, split.seed
+    digest = hashlib.sha256(repr(named).encode() + split.pool.tobytes() + split.test.tobytes())
+    return store / f"{digest.hexdigest()[:20]}.npz"
 
 
 def _load(path: Path) -> Answers | None:
