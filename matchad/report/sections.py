@@ -66,7 +66,7 @@ def scores_section(
     scores: Mapping[str, "Scores"], rivals: Mapping[str, Mapping[str, "Scores"]]
 ) -> Section:
     text = (
-        "No score comes from a label that shaped the model behind it. The scores describe subjects "
+        "Each row is staged by a model trained without its label. The scores describe subjects "
         "like the labelled ones. Balanced accuracy, F1 and AUROC are averages over the stages."
     )
     plots = [
@@ -137,17 +137,8 @@ def changes_sections(shifts: pd.DataFrame) -> list[Section]:
     sections: list[Section] = []
     for (start, end), step in shifts.groupby(["from", "to"], sort=False):
         title, known = f"From {start} to {end}", step.dropna(subset="shift")
-        used = dict.fromkeys(
-            name for own in known["adjusted_for"] for name in own.split(";") if name
-        )
-        text = (
-            "Differences between the labelled subjects of the two stages, in measured values. "
-            + (
-                f"They are adjusted for {listing(used)}; a head size applies to volumes only."
-                if used
-                else "They are not adjusted: no feature has a usual name for age, sex or head size."
-            )
-        )
+        text = "Differences between the labelled subjects of the two stages, in measured values. "
+        text += _adjustments(known["adjusted_for"])
         if lacking := len(step) - len(known):
             text += f" Too rarely measured, or without spread: {counted(lacking, 'feature')}."
         if known.empty:
@@ -171,6 +162,13 @@ def changes_sections(shifts: pd.DataFrame) -> list[Section]:
             Section(title, [text], tables=[TextTable([header, *rows], note)], plots=[plot])
         )
     return sections
+
+
+def _adjustments(adjusted_for: pd.Series) -> str:
+    lists = sorted((own.split(";") for own in adjusted_for.unique() if own), key=len)
+    if not lists:
+        return "They are not adjusted: no feature has a usual name for age, sex or head size."
+    return f"They are adjusted, where it applies, for {listing(lists[-1])}."
 
 
 def importance_section(importance: pd.DataFrame, ordered: bool) -> Section:
