@@ -58,13 +58,11 @@ def test_random_waves_approximate_the_laplace_kernel(generator):
 
 def fitted(x, labels, stages, ordered=True):
     """The prior for the first rows' ``labels``, and the weighted features that it takes."""
-    generator, rows = torch.Generator().manual_seed(0), torch.arange(len(x)) < len(labels)
+    generator, rows = torch.Generator().manual_seed(0), torch.arange(len(labels))
     weights = prior.feature_weights(x[rows], torch.eye(stages)[labels])
     cohort, frequencies = Denoised.of(x, generator), prior.random_frequencies(x.shape[1], generator)
-    fit = prior.PriorFitter(
-        cohort, x, torch.arange(len(x)), frequencies, stages, ordered, True, generator
-    )
-    return fit(rows, labels, weights), x * weights
+    fit = prior.PriorFitter(cohort, x, torch.arange(len(x)), frequencies, stages, ordered, True)
+    return fit(rows, labels, weights, generator), x * weights
 
 
 def test_denoising_moves_each_feature_toward_its_ridge_fit_on_the_others(generator):
@@ -170,8 +168,10 @@ def test_copies_of_a_visit_add_no_evidence(generator):
     x[:, 0] += labels
     person = torch.arange(40).repeat(4)
     cohort, frequencies = Denoised.of(x[person], generator), prior.random_frequencies(6, generator)
-    fit = prior.PriorFitter(cohort, x[person], person, frequencies, 2, True, True, generator)
-    once, often = (fit(torch.arange(160) < n, labels[person[:n]], torch.ones(6)) for n in (40, 160))
+    fit = prior.PriorFitter(cohort, x[person], person, frequencies, 2, True, True)
+    once, often = (
+        fit(torch.arange(n), labels[person[:n]], torch.ones(6), generator) for n in (40, 160)
+    )
     for model in "linear", "kernel":
         ours, theirs = (getattr(each, model).weights for each in (often, once))
         torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-3)

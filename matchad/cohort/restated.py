@@ -33,7 +33,7 @@ def without_restated(
     fold = (rng.permutation(subjects.max() + 1) % _FOLDS)[people]
     sides = list(_boundaries(stages, labels[rows]))
     restated = []
-    for name, column in sample.items():
+    for name, column in sample.drop(columns=_hopeless(sample, sides)).items():
         numeric = pd.api.types.is_numeric_dtype(column)
         codes = pd.factorize(column if numeric else keys(column), sort=True)[0]
         seen = codes >= 0
@@ -54,6 +54,15 @@ def without_restated(
             )
     account.leave_out("as restating the diagnosis (--keep restores)", restated)
     return frame.drop(columns=restated)
+
+
+def _hopeless(sample: pd.DataFrame, sides: list[tuple[str, np.ndarray]]) -> pd.Index:
+    """Numeric columns whose AUROC at every boundary is too near a half for such a kappa."""
+    ranks = sample.select_dtypes("number").rank(pct=True)
+    above = np.array([side for _, side in sides]).reshape(-1, len(sample))
+    values, seen = ranks.fillna(0).to_numpy(), ranks.notna().to_numpy(float)
+    high, low = (side @ values / (side @ seen).clip(1) for side in (above, ~above))
+    return ranks.columns[(np.abs(high - low) < 0.25).all(axis=0)]
 
 
 def _sample(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -37,9 +37,13 @@ class Gaussian:
     def refill(self, x: Tensor, missing: Tensor) -> Tensor:
         """Move the ``missing`` cells of ``x`` toward their mean given the rest of their row."""
         mean, axes = self.mean.to(x), self.axes.to(x)
+        columns = missing.any(0).nonzero()[:, 0]
+        gaps, own, centred = missing[:, columns], axes[columns], x[:, columns] - mean[columns]
+        others = axes.index_fill(0, columns, 0)
+        fixed = x @ others - mean @ others
         for _ in range(_STEPS):
-            x = torch.where(missing, torch.addmm(mean, (x - mean) @ axes, axes.T), x)
-        return x
+            centred = torch.where(gaps, torch.addmm(fixed, centred, own) @ own.T, centred)
+        return x.index_copy(1, columns, torch.where(gaps, centred + mean[columns], x[:, columns]))
 
 
 def fit_gaussian(x: Tensor, missing: Tensor, most: int, generator: torch.Generator) -> Gaussian:

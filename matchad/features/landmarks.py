@@ -1,5 +1,6 @@
 """Landmarks: means of small groups of similar subjects, which a saved model keeps for its rows."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,23 +21,24 @@ def landmarks(points: Tensor, subjects: Tensor, *others: Tensor) -> list[Tensor]
     count = min(len(people[0]) // MIN_SUBJECTS, _MOST_LANDMARKS)
     if count == 0:
         return [values[:0].clone() for values in people]
-    group = torch.empty(len(people[0]), dtype=torch.long)
-    for i, members in enumerate(_split(people[0], torch.arange(len(group)), count)):
+    group = np.empty(len(people[0]), dtype=np.int64)
+    for i, members in enumerate(_split(people[0].numpy(), np.arange(len(group)), count)):
         group[members] = i
-    return [_means(values, group) for values in people]
+    return [_means(values, torch.from_numpy(group)) for values in people]
 
 
-def _split(points: Tensor, rows: Tensor, count: int) -> list[Tensor]:
+def _split(points: np.ndarray, rows: np.ndarray, count: int) -> list[np.ndarray]:
     """Cut ``rows`` into ``count`` groups of near-equal size, by halving along the main axis."""
     if count == 1:
         return [rows]
     own = points[rows]
-    sample = own[:: 1 + len(own) // _MOST_ROWS_FOR_A_SPLIT].double()
-    sample = sample - sample.mean(0)
-    axis = sample[sample.square().sum(1).argmax()]
+    sample = own[:: 1 + len(own) // _MOST_ROWS_FOR_A_SPLIT].astype(float)
+    sample -= sample.mean(0)
+    axis = sample[np.square(sample).sum(1).argmax()]
     for _ in range(3):  # power iteration; a rough axis is enough
-        axis = torch.nn.functional.normalize(sample @ axis, dim=0) @ sample
-    rows = rows[(own @ axis.to(own)).argsort(stable=True)]
+        scores = sample @ axis
+        axis = scores / max(np.abs(scores).max(), 1e-300) @ sample
+    rows = rows[(own @ axis).argsort(stable=True)]
     half = count // 2
     cut = len(rows) * half // count
     return _split(points, rows[:cut], half) + _split(points, rows[cut:], count - half)

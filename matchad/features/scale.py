@@ -1,5 +1,6 @@
 """Column statistics, and the two ways of scaling by them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -18,6 +19,12 @@ class Scaler:
 
     def __call__(self, x: Tensor) -> Tensor:
         return (x - self.centre.to(x)) * self.gain.to(x)
+
+
+def fit(kind: Callable[[Tensor], Scaler], x: Tensor, rows: Tensor) -> Scaler:
+    """A scaler of the ``rows`` of ``x``. Columns go in blocks, which bounds the memory."""
+    parts = [kind(block[rows].double()) for block in x.split(max(1, 2**21 // len(rows)), dim=1)]
+    return Scaler(torch.cat([own.centre for own in parts]), torch.cat([own.gain for own in parts]))
 
 
 def robust_scaler(x: Tensor) -> Scaler:
@@ -59,6 +66,4 @@ def _deviation(x: Tensor) -> Tensor:
 
 
 def _quantiles(x: Tensor, *levels: float) -> Tensor:
-    # Columns go in blocks, since torch refuses quantiles of over 2**24 values at once.
-    blocks = x.T.split(max(1, 2**22 // len(x)))
-    return torch.cat([block.nanquantile(x.new_tensor(levels), dim=1) for block in blocks], dim=1)
+    return x.T.nanquantile(x.new_tensor(levels), dim=1)

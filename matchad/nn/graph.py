@@ -9,7 +9,10 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import to_undirected
 
-from matchad.nn.neighbors import affinity, bandwidth, distances, nearest
+from matchad.nn.index import nearest_others
+from matchad.nn.neighbors import affinity, bandwidth, distances
+
+_MOST_FOR_ALL_PAIRS = 512
 
 
 @dataclass(frozen=True)
@@ -37,9 +40,8 @@ class KNNGraph(nn.Module):
 
     def forward(self, z: Tensor) -> Graph:
         members, n, _ = z.shape
-        near = nearest(z, z, min(self.k, n - 1), exclude_self=True)
+        near, distance = _neighbours(z, min(self.k, n - 1))
         near = (near + n * torch.arange(members, device=z.device)[:, None, None]).flatten(0, 1)
-        distance = distances(z.flatten(0, 1), z.flatten(0, 1), near)
         sigma = bandwidth(distance)
         w = affinity(distance, sigma, sigma.index_select(0, near.flatten()).view_as(near))
         targets = torch.arange(members * n, device=z.device).repeat_interleave(near.shape[1])
@@ -48,6 +50,20 @@ class KNNGraph(nn.Module):
             return Graph(edges, w.flatten(), (w / w.sum(1, keepdim=True)).flatten())
         edges, w = to_undirected(edges, w.flatten(), members * n, reduce="mean")
         return Graph(edges, w, gcn_norm(edges, w, members * n, add_self_loops=False)[1])
+
+
+def _neighbours(z: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Each row's nearest others [members, n, k], and their distances [members * n, k]."""
+    if z.shape[1] <= _MOST_FOR_ALL_PAIRS:  # a batch, whose gradient is then a matrix product
+        centred = z - z.detach().mean(1, keepdim=True)
+        lengths = centred.square().sum(-1)
+        scores = torch.baddbmm(lengths[:, None], centred, centred.mT, alpha=-2)
+        scores.detach().diagonal(0, 1, 2).fill_(torch.inf)
+        found = scores.topk(k, largest=False, sorted=False)
+        squares = (found.values + lengths[..., None]).flatten(0, 1)
+        return found.indices, squares.clamp_min(1e-12).sqrt()
+    near = nearest_others(z, k)
+    return near, torch.cat([distances(own, own, rows) for own, rows in zip(z, near, strict=True)])
 
 
 class Propagation(MessagePassing):

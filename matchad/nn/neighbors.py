@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 _CHUNK_CELLS = 2**21
 _BLOCK = 16
@@ -16,15 +17,16 @@ def nearest(queries: Tensor, points: Tensor, k: int, *, exclude_self: bool = Fal
     centre = points.mean(1, keepdim=True)
     queries, points = queries - centre, points - centre
     members, n, _ = points.shape
-    # |q - p|^2 less |q|^2, which is the same for all of a query's candidates.
-    offset = points.square().sum(-1)[:, None]
+    # |q - p|^2 less |q|^2, which is the same for all of a query's candidates, as one product.
+    points = torch.cat([-2 * points, points.square().sum(-1, keepdim=True)], dim=-1)
+    queries = pad(queries, (0, 1), value=1)
     if n > 4 * k * _BLOCK:  # pad to whole blocks, with points that are never near
-        points = torch.nn.functional.pad(points, (0, 0, 0, -n % _BLOCK))
-        offset = torch.nn.functional.pad(offset, (0, -n % _BLOCK), value=torch.inf)
+        points = pad(points, (0, 0, 0, -n % _BLOCK))
+        points[:, n:, -1] = torch.finfo(points.dtype).max
     size = max(1, _CHUNK_CELLS * (64 if points.is_cuda else 1) // (members * n))
     found = []
     for start in range(0, queries.shape[1], size):
-        scores = torch.baddbmm(offset, queries[:, start : start + size], points.mT, alpha=-2)
+        scores = queries[:, start : start + size] @ points.mT
         if exclude_self:
             scores.diagonal(start, 1, 2).fill_(torch.inf)
         found.append(_smallest_by_blocks(scores, k) if n > 4 * k * _BLOCK else _smallest(scores, k))
@@ -46,7 +48,10 @@ def _smallest_by_blocks(scores: Tensor, k: int) -> Tensor:
 
 def distances(queries: Tensor, points: Tensor, near: Tensor) -> Tensor:
     """Differentiable distances [q, k] from ``queries`` [q, e] to their ``near`` [q, k] points."""
-    chunks = zip(queries.split(4096), near.split(4096), strict=True)
+    # Small chunks stay in the cache, but each one's gradient is as large as all the points.
+    cells = 2**25 if points.requires_grad or points.is_cuda else 2**18
+    size = max(1, cells // (near.shape[1] * points.shape[1]))
+    chunks = zip(queries.split(size), near.split(size), strict=True)
     gaps = (
         points.index_select(0, rows.flatten()).unflatten(0, rows.shape) - own[:, None]
         for own, rows in chunks

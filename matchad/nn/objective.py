@@ -11,7 +11,7 @@ def autoencoder_loss(x: Tensor, decoded: Tensor, z: Tensor, kl_weight: float) ->
 
     The KL term compares a Gaussian with the batch's means and variances to the standard one.
     """
-    error = (decoded - x).square().sum(-1).mean(-1)
+    error = torch.nn.functional.mse_loss(decoded, x, reduction="none").sum((1, 2)) / x.shape[1]
     if kl_weight == 0:
         return error
     mean = z.mean(1, keepdim=True)

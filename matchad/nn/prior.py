@@ -11,6 +11,7 @@ from matchad.nn.ridge import Ridge, Visits, fit_ridge
 
 _FREQUENCIES = 1024
 _CHUNK_ROWS = 1024
+_MOST_LABELS = 8192  # for the kernel model and the forest, whose sizes are fixed
 _DOUBT = 0.003  # added to each model's probabilities, so that none alone rules a stage out
 
 
@@ -97,21 +98,27 @@ class PriorFitter:
     stages: int
     ordered: bool
     weighted: bool
-    generator: torch.Generator
 
-    def __call__(self, rows: Tensor, labels: Tensor, weights: Tensor) -> Prior:
-        """Fit to the ``labels`` of ``rows``, for features multiplied by ``weights`` [d]."""
+    def __call__(
+        self, rows: Tensor, labels: Tensor, weights: Tensor, generator: torch.Generator
+    ) -> Prior:
+        """Fit to the ``labels`` of ``rows`` [L], for features multiplied by ``weights`` [d]."""
         shares = stage_shares(labels, self.stages)
         codes = stage_codes(shares, self.ordered)
         visits = Visits.of(self.subjects[rows], labels)
         linear, scores = self.cohort.fit(rows, codes[labels], self.weighted, visits)
         linear = Ridge(linear.weights / weights[:, None], linear.offset)
+        if len(rows) > _MOST_LABELS:
+            kept = torch.randperm(len(rows), generator=generator, device=rows.device)[:_MOST_LABELS]
+            rows, labels, scores = rows[kept], labels[kept], scores[visits.group[kept]]
+            visits = Visits.of(self.subjects[rows], labels)
+            scores = visits(scores)
 
         x = self.decked[rows] * weights
         indicators = visits(torch.nn.functional.one_hot(labels, self.stages).to(x))
         frequencies = self.frequencies / weights.sum()  # distance is a weighted mean over features
         kernel, fit = fit_ridge(visits(_waves(x, frequencies)), indicators)
-        forest, votes = fit_forest(x, labels, self.subjects[rows], shares, weights, self.generator)
+        forest, votes = fit_forest(x, labels, self.subjects[rows], shares, weights, generator)
 
         labels = indicators.argmax(1)
         by_code = gaussian_logits(fit @ codes, labels, shares, codes)

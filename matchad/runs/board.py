@@ -13,6 +13,7 @@ from matchad.scoring.metrics import kappa
 from matchad.settings import FitSettings
 from matchad.training.base import CohortModule
 from matchad.training.fit import Fit
+from matchad.training.verdicts import judge
 
 
 class HeldOutKappa(Callback):
@@ -22,13 +23,12 @@ class HeldOutKappa(Callback):
         assert isinstance(module, CohortModule) and trainer.logger is not None
         if module.pretraining:
             return
-        data = module.data
-        stage, truth = (
-            module.judged().verdict.stage,
-            torch.tensor(data.cohort.labels),
-        )
-        for name, rows in data.held_out.items():
-            value = kappa(stage[rows], truth[rows], len(data.cohort.stages))
+        data, rows = module.data, module.data.watched
+        stage = judge(module.glance().raw, data, module.parts, rows).verdict.stage
+        truth = torch.tensor(data.cohort.labels[rows])
+        for name, held_out in data.held_out.items():
+            own = held_out[rows]
+            value = kappa(stage[own], truth[own], len(data.cohort.stages)) if own.any() else None
             if value is not None:
                 trainer.logger.log_metrics({f"kappa/{name}": value}, trainer.current_epoch + 1)
 

@@ -65,7 +65,7 @@ class ModelSettings(Settings):
     """rows in a pre-training batch"""
     rounds: int = Field(4, ge=1)
     """rounds of joint training"""
-    steps: int = Field(30, ge=1)
+    steps: int = Field(10, ge=1)
     """gradient steps in a round"""
     batch_size: int = Field(256, ge=4)
     """rows in a joint step; the paper method takes the whole cohort instead"""

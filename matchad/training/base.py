@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 
+import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
@@ -32,7 +33,7 @@ class CohortModule(LightningModule, ABC):
         self.data, self.parts = data, data.settings.model
         self.epochs = self.parts.pretrain_epochs + self.parts.rounds
         self.generator = torch_stream(data.settings.seed, "steps")
-        self._staging: Staging | None = None
+        self._stagings: dict[int, Staging] = {}
         self._logs: defaultdict[str, list[Tensor]] = defaultdict(list)
 
     @abstractmethod
@@ -40,8 +41,8 @@ class CohortModule(LightningModule, ABC):
         """The loss terms [members] of a batch, which is number ``step`` of its epoch."""
 
     @abstractmethod
-    def stage_all(self) -> Staging:
-        """The cohort as the present weights stage it."""
+    def stage_rows(self, rows: Tensor) -> Staging:
+        """These ``rows`` as the present weights stage them, with no other row in their graph."""
 
     @abstractmethod
     def kept_weights(self) -> GraphWeights | TowerWeights:
@@ -74,16 +75,24 @@ class CohortModule(LightningModule, ABC):
         if loss.requires_grad:  # without layers there may be nothing to train
             self.manual_backward(loss)
         self.update(optimizer, batch_idx)
-        self._staging = None
+        self._stagings.clear()
         for name, term in terms.items():
             self._logs[f"loss/{name}"].append(term.detach())
 
     @torch.no_grad()
     def staging(self) -> Staging:
-        """``stage_all``, kept until the weights change."""
-        if self._staging is None:
-            self._staging = self.stage_all()
-        return self._staging
+        """The whole cohort, kept until the weights change."""
+        return self._staged(np.arange(len(self.data.cohort)))
+
+    @torch.no_grad()
+    def glance(self) -> Staging:
+        """``data.watched`` alone, at a cost that does not grow with the cohort."""
+        return self._staged(self.data.watched)
+
+    def _staged(self, rows: np.ndarray) -> Staging:
+        if len(rows) not in self._stagings:
+            self._stagings[len(rows)] = self.stage_rows(torch.tensor(rows, device=self.device))
+        return self._stagings[len(rows)]
 
     def judged(self) -> Judged:
         """The calibrated probabilities, stages and sets that follow from ``staging``."""
@@ -92,16 +101,14 @@ class CohortModule(LightningModule, ABC):
     def restage(self, parts: ModelSettings) -> None:
         """Stage with another alpha or k from now on. The networks stay as they were trained."""
         if parts != self.parts:
-            self.parts, self._staging = parts, None
+            self.parts, self._stagings = parts, {}
 
-    def everyone(self) -> Tensor:
-        """All row numbers, [members, n]."""
-        members, n = self.data.views.visible.shape
-        return torch.arange(n, device=self.device).expand(members, -1)
+    def chunks(self, rows: Tensor, size: int = 4096) -> tuple[Tensor, ...]:
+        """``rows`` for each member, in parts of [members, size]."""
+        return rows.expand(len(self.data.views.visible), -1).split(size, dim=1)
 
     def on_train_epoch_start(self) -> None:
-        seed, epoch = self.data.settings.seed, self.current_epoch
-        self.generator = torch_stream(seed, "steps", epoch, self.device)
+        self.generator = self.data.stream("steps", self.current_epoch)
 
     def on_train_epoch_end(self) -> None:
         if self.logger is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule, Trainer
 from torch import Tensor
+from torch.nn.functional import embedding
 
 from matchad.cohort.cohort import Cohort
 from matchad.cohort.read import read_cohort
@@ -17,7 +19,10 @@ from matchad.features.pipeline import fit_pipeline
 from matchad.settings import TOWER_METHODS, FitSettings, TrainSettings, validate
 from matchad.training.randomness import numpy_stream, torch_stream
 from matchad.training.splits import mask_labels, subject_folds
+from matchad.training.team import Team
 from matchad.training.views import build_views
+
+_WATCHED = 1500
 
 
 @dataclass(frozen=True)
@@ -61,30 +66,42 @@ class CohortDataModule(LightningDataModule):
         masked = (self.cohort.labels != UNLABELLED) & ~given
         return {"out_of_fold": given} | ({"masked": masked} if masked.any() else {})
 
+    @cached_property
+    def watched(self) -> np.ndarray:
+        """The rows that the logs follow: all, or a sample in which up to half have a label."""
+        order = numpy_stream(self.settings.seed, "watched").permutation(len(self.labels))
+        given = self.labels[order] != UNLABELLED
+        first = given & (given.cumsum() <= _WATCHED // 2)
+        return np.sort(np.r_[order[first], order[~given], order[given & ~first]][:_WATCHED])
+
     def setup(self, stage: str) -> None:
-        device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
-        cohort, seed, model = self.cohort, self.settings.seed, self.settings.model
+        trainer, self.team = self.trainer, Team()
+        if trainer:
+            self.team = Team(trainer.global_rank, trainer.world_size, trainer.strategy.root_device)
+        cohort, settings, device = self.cohort, self.settings, self.team.device
+        generator = torch_stream(settings.seed, "donors", device=device)
         self.pipeline, self.prepared = fit_pipeline(
-            cohort.features, cohort.subjects, model, torch_stream(seed, "donors", device=device)
+            cohort.features, cohort.subjects, settings.model, generator, self.labels != UNLABELLED
+        )
+        labels, folds, subjects = (
+            torch.tensor(own, device=device) for own in (self.labels, self.folds, cohort.subjects)
         )
         self.views = build_views(
-            self.prepared,
-            torch.tensor(self.labels, device=device),
-            torch.tensor(self.folds, device=device),
-            torch.tensor(cohort.subjects, device=device),
-            len(cohort.stages),
-            cohort.stages.ordered,
-            model,
-            torch_stream(seed, "prior", device=device),
+            self.prepared, labels, folds, subjects, cohort.stages, settings, self.team
         )
+
+    def stream(self, purpose: str, epoch: int) -> torch.Generator:
+        """Random numbers that are this process's own."""
+        purpose += f" {self.team.rank}" if self.team.rank else ""
+        return torch_stream(self.settings.seed, purpose, epoch, self.team.device)
 
     def inputs(self, rows: Tensor) -> Tensor:
         """The features of ``rows`` [members, size]. A member never sees gaps beside a label."""
-        x, decked = self.prepared.x[rows], self.prepared.decked
+        x, decked = embedding(rows, self.prepared.x), self.prepared.decked
         if decked is None:
             return x
         visible = self.views.visible.gather(1, rows)
-        return torch.where(visible[..., None], decked[rows], x)
+        return x.lerp_(embedding(rows, decked), visible[..., None].to(x))
 
     def train_dataloader(self) -> "_Epochs":
         assert self.trainer is not None
@@ -94,7 +111,7 @@ class CohortDataModule(LightningDataModule):
         """An epoch's batches: a pass over the cohort in pre-training, and then one round."""
         model, visible = self.settings.model, self.views.visible
         (members, n), device = visible.shape, visible.device
-        generator = torch_stream(self.settings.seed, "batches", epoch, device)
+        generator = self.stream("batches", epoch)
         everyone = torch.arange(n, device=device)
         if epoch < model.pretrain_epochs:
             order = torch.randperm(n, generator=generator, device=device)

@@ -30,6 +30,7 @@ from matchad.training.datamodule import CohortDataModule
 from matchad.training.drift import drift_notes
 from matchad.training.module import MatchADModule
 from matchad.training.staging import Staging, reported
+from matchad.training.threads import one_blas_thread
 from matchad.training.tower_module import TowerModule
 from matchad.training.verdicts import doubtful
 
@@ -59,7 +60,8 @@ def fit(
     resume: Path | None = None,
 ) -> Fit:
     """Train on ``data``. Only the callbacks and the logger print or write anything."""
-    return conclude(run_trainer(data, callbacks, logger, resume))
+    with one_blas_thread():
+        return conclude(run_trainer(data, callbacks, logger, resume))
 
 
 def module_for(data: CohortDataModule) -> CohortModule:

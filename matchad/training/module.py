@@ -87,15 +87,16 @@ class MatchADModule(CohortModule):
     def _autoencode(
         self, network: Autoencoder, clean: Tensor, weights: Tensor | float
     ) -> tuple[Tensor, Tensor]:
-        x, noisy = self.data.prepared.x, clean
+        x, target = self.data.prepared.x, clean * weights
+        noisy = target
         if self.parts.corruption:
             cells = torch.rand(clean.shape[1:], generator=self.generator, device=x.device)
             donors = torch.randint(
                 len(x), clean.shape[1:2], generator=self.generator, device=x.device
             )
-            noisy = torch.where(cells < self.parts.corruption, x[donors], clean)
-        z, decoded = network(noisy * weights)
-        error = objective.autoencoder_loss(clean * weights, decoded, z, self.parts.kl_weight)
+            noisy = clean.lerp(x[donors], (cells < self.parts.corruption).to(x)).mul_(weights)
+        z, decoded = network(noisy)
+        error = objective.autoencoder_loss(target, decoded, z, self.parts.kl_weight)
         return z, error if self.printed else error / x.shape[1]
 
     def _fixed_point(self, graph: Graph, seeds: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
@@ -120,39 +121,53 @@ class MatchADModule(CohortModule):
             + objective.cross_entropy(guess[:, count:], seeds[:, count:]),
         }
 
-    def stage_all(self) -> Staging:
-        views, everyone = self.data.views, self.everyone()
+    def stage_rows(self, rows: Tensor) -> Staging:
+        views = self.data.views.take(rows)
         # Batch normalisation takes its statistics from all rows together.
-        chunks = everyone.split(everyone.shape[1] if self.parts.batch_norm else 4096, dim=1)
+        chunks = self.chunks(rows, len(rows)) if self.parts.batch_norm else self.chunks(rows)
         encoder, weights = self.autoencoder.encoder.train(), views.feature_weights[:, None]
-        z = torch.cat([encoder(self.data.inputs(rows) * weights) for rows in chunks], dim=1)
+        z = torch.cat([encoder(self.data.inputs(own) * weights) for own in chunks], dim=1)
         check_finite(z)
-        return stage_cohort(z, views, self.parts)
+        return stage_cohort(z, views, self.parts, self.data.team)
 
     def kept_weights(self) -> GraphWeights:
         views, kept = self.data.views, slice(None) if self.parts.ensemble else slice(-1, None)
         encoder = {name: t[kept] for name, t in self.autoencoder.encoder.state_dict().items()}
         return GraphWeights(views.feature_weights[kept], encoder, views.prior)
 
+    def glance(self) -> Staging:
+        # A sample's statistics must not replace the cohort's in batch normalisation.
+        return self.staging().take(self.data.watched) if self._whole else super().glance()
+
+    @property
+    def _whole(self) -> bool:
+        return self.parts.tolerance > 0 or self.parts.batch_norm
+
+    def _likeliest(self) -> Tensor:
+        """[members, rows]: all rows for the stopping rule, and else those that the logs follow."""
+        return (self.staging() if self._whole else self.glance()).raw.argmax(-1)
+
     @property
     def _watching(self) -> bool:
-        """Whether rounds end with a pass over the full graph, for the stopping rule or a logger."""
+        """Whether rounds end with a pass over a graph, for the stopping rule or a logger."""
         return not self.pretraining and (self.parts.tolerance > 0 or self.logger is not None)
 
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()
         if self.pretrained is not None and self.current_epoch == self.parts.pretrain_epochs:
             hand_over(self.pretrained, self.autoencoder, self.trainer.optimizers[0])
-        if self._watching:
-            # Before any training, the seeds are all that there is to change.
-            before = self.staging().raw if self.current_epoch else self.data.views.seeds
-            self._stage_before = before.argmax(-1)
+        if self._watching and self.current_epoch:
+            self._before = self._likeliest()
+        elif self._watching:  # before any training, the seeds are all that there is to change
+            self._before = self.data.views.seeds.argmax(-1)
+            if not self._whole:
+                self._before = self._before[:, self.data.watched]
 
     def on_train_epoch_end(self) -> None:
         if self._watching:
-            changes = (self.staging().raw.argmax(-1) != self._stage_before).sum(1)
+            changes = (self._likeliest() != self._before).float().mean(1)
             # Each member stops on its own, or its fold's labels would steer it through the others.
-            self.settled |= changes < self.parts.tolerance * len(self.data.cohort)
+            self.settled |= changes < self.parts.tolerance
             self.trainer.should_stop |= bool(self.settled.all())
-            self._logs["label_changes"].append(changes[-1].float())
+            self._logs["label_changes"].append(changes[-1])
         super().on_train_epoch_end()

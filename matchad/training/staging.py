@@ -12,6 +12,7 @@ from matchad.nn.graph import Graph, KNNGraph, Propagation
 from matchad.nn.network import side_by_side
 from matchad.nn.objective import normalised
 from matchad.settings import ModelSettings
+from matchad.training.team import Team
 from matchad.training.views import Views
 
 
@@ -28,6 +29,12 @@ class Staging:
     reached: Tensor
     """[members, n]: whether the row's part of the graph has a label."""
 
+    def take(self, rows: np.ndarray) -> "Staging":
+        """For some of the rows."""
+        return Staging(
+            self.embedding[rows], self.each[:, rows], self.raw[:, rows], self.reached[:, rows]
+        )
+
 
 def reported(values: Tensor, folds: np.ndarray) -> Tensor:
     """For each row, on the CPU, the entry of the member that did not see its label.
@@ -37,17 +44,19 @@ def reported(values: Tensor, folds: np.ndarray) -> Tensor:
     return values.cpu()[torch.tensor(folds), torch.arange(len(folds))]
 
 
-def stage_cohort(z: Tensor, views: Views, settings: ModelSettings) -> Staging:
+def stage_cohort(z: Tensor, views: Views, settings: ModelSettings, team: Team) -> Staging:
     """Algorithm 3 for each member, from the embeddings ``z`` [members, n, e]."""
     knn, propagation = KNNGraph(settings.k, settings.symmetric), Propagation(settings.alpha)
     final = side_by_side(z) if settings.ensemble else z[-1]
-    probabilities, reached = [], []
-    for member, embedding in enumerate([*z[:-1], final]):
-        graph, visible = knn(embedding[None]), views.visible[member]
+    embeddings = [*z[:-1], final]
+
+    def spread(member: int) -> tuple[Tensor, Tensor]:
+        graph = knn(embeddings[member][None])
         # In single precision a label a few hops away would round to a tie between all stages.
-        seeds = views.seeds[None, member].double()
-        probabilities.append(normalised(propagation(graph, seeds, propagation.steps_for(1e-9))[0]))
-        reached.append(_reached(graph, visible))
+        f = propagation(graph, views.seeds[None, member].double(), propagation.steps_for(1e-9))
+        return normalised(f[0]), _reached(graph, views.visible[member])
+
+    probabilities, reached = zip(*team.map(spread, len(z)), strict=True)
     return Staging(final, z, torch.stack(probabilities), torch.stack(reached))
 
 

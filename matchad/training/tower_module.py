@@ -71,8 +71,8 @@ class TowerModule(CohortModule):
         for mean, own in zip(self.teacher.parameters(), self.towers.parameters(), strict=True):
             mean.lerp_(own.detach(), 1 - decay)
 
-    def stage_all(self) -> Staging:
-        chunks = (self.teacher(self._inputs(rows)) for rows in self.everyone().split(4096, dim=1))
+    def stage_rows(self, rows: Tensor) -> Staging:
+        chunks = (self.teacher(self._inputs(own)) for own in self.chunks(rows))
         outputs = zip(*((z.movedim(0, 2).flatten(2), log_p) for z, log_p in chunks), strict=True)
         z, log_p = (torch.cat(parts, dim=-2) for parts in outputs)
         check_finite(log_p)

@@ -13,6 +13,8 @@ from matchad.training.datamodule import CohortDataModule
 from matchad.training.splits import NO_FOLD
 from matchad.training.staging import reported
 
+_ALL = slice(None)
+
 
 @dataclass(frozen=True)
 class Judged:
@@ -24,14 +26,16 @@ class Judged:
     """Out-of-fold where a row's label was given."""
 
 
-def judge(raw: Tensor, data: CohortDataModule, settings: ModelSettings) -> Judged:
+def judge(
+    raw: Tensor, data: CohortDataModule, settings: ModelSettings, rows: np.ndarray | slice = _ALL
+) -> Judged:
     """Cross-fit: a fold's calibration and sets come from the other folds' out-of-fold answers.
 
-    ``raw`` is [members, n, stages].
+    ``raw`` is [members, n, stages], for the cohort or some ``rows`` of it.
     """
-    raw, folds, counts = raw.cpu(), data.folds, data.views.counts.cpu()
-    labels, subjects = torch.tensor(data.labels), torch.tensor(data.cohort.subjects)
-    blind, visible = reported(raw, folds), data.views.visible.cpu()
+    raw, folds, counts = raw.cpu(), data.folds[rows], data.views.counts.cpu()
+    labels, subjects = torch.tensor(data.labels[rows]), torch.tensor(data.cohort.subjects[rows])
+    blind, visible = reported(raw, folds), data.views.visible.cpu()[:, rows]
     settings, rules = in_effect(data.settings.method, settings), []
     for member, own in enumerate(raw):
         final = member == len(raw) - 1
