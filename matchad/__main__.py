@@ -1,7 +1,5 @@
 """``python -m matchad``."""
 
-import sys
+from matchad.cli.main import run
 
-from matchad.cli.main import main
-
-sys.exit(main())
+run()

@@ -3,8 +3,8 @@
 import sys
 
 try:
-    from matchad.cli.main import main
+    from matchad.cli.main import run
 except ModuleNotFoundError as error:
     sys.exit(f"{error}. Install the project first: pip install -e . && python scripts/train.py")
 
-sys.exit(main(["train", *sys.argv[1:]]))
+run(["train", *sys.argv[1:]])

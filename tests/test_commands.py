@@ -245,7 +245,7 @@ def test_ids_come_back_as_text(cli, trained):
         ("train cohort.csv --lable dx", "Did you mean '--label'?"),
         ("train cohort.csv --stages normal,mci", "'dementia' on line"),
         ("train cohort.csv --model.alpha 2", "model.alpha cannot be '2'"),
-        ("train cohort.csv --trainer.devices 2", "one device"),
+        ("evaluate cohort.csv --trainer.devices 2", "one device"),
         ("train cohort.csv --keep-labels 2", "--keep-labels cannot be 2"),
         ("train cohort.csv --keep-labels 2.5", "a whole number"),
         (
@@ -258,7 +258,7 @@ def test_ids_come_back_as_text(cli, trained):
             "model settings for the matchad method",
         ),
         ("train cohort.csv --out {run}", "already holds"),
-        ("train cohort.csv --out cohort.csv", "cohort.csv: File exists"),
+        ("train cohort.csv --out cohort.csv", "cohort.csv is not a folder"),
         ("train --resume {run}", "has finished"),
         ("predict {model}", "required: DATA"),
         (

@@ -6,6 +6,7 @@ from matchad.analysis.attribution import Attribution, attribute
 from matchad.analysis.progression import Progression, describe_progression
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.fit import Fit
+from matchad.training.threads import one_blas_thread
 
 
 @dataclass(frozen=True)
@@ -17,4 +18,5 @@ class Analysis:
 
 
 def analyse(data: CohortDataModule, result: Fit) -> Analysis:
-    return Analysis(describe_progression(data, result), attribute(data, result))
+    with one_blas_thread():
+        return Analysis(describe_progression(data, result), attribute(data, result))

@@ -58,9 +58,6 @@ def destinations(coupling: Coupling, z: Tensor, targets: Tensor, values: np.ndar
 
     The plan's potential extends it to rows that were not among its sources.
     """
-    means = []
-    for rows in z.split(4096):
-        scores = coupling.potential - squared_distances(rows, targets) / coupling.epsilon
-        weights = scores.softmax(1).numpy()
-        means.append(weights @ np.nan_to_num(values) / (weights @ ~np.isnan(values)))
-    return np.concatenate(means)
+    scores = coupling.potential - squared_distances(z, targets) / coupling.epsilon
+    weights = scores.softmax(1).numpy()
+    return np.asarray(weights @ np.nan_to_num(values) / (weights @ ~np.isnan(values)))

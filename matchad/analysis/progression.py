@@ -1,5 +1,6 @@
 """What changes between consecutive stages: distances, plans, shifts and displacements."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 
 import numpy as np
@@ -17,6 +18,7 @@ from matchad.training.fit import Fit
 from matchad.training.randomness import numpy_stream
 
 _MOST_IN_A_PLAN = 300
+_CHUNK_ROWS = 4096
 _STEP = ["from", "to"]
 
 
@@ -43,7 +45,9 @@ def describe_progression(data: CohortDataModule, result: Fit) -> Progression:
     z: Tensor = unit_variance(staging.embedding[None].cpu())[0]
     stage = np.where(labels == UNLABELLED, result.predictions.stage.numpy(), labels)
     steps, notes = stage_steps(cohort, labels)
-    changes, transport, plans, moves = [], [], [], []
+    changes, transport, plans = [], [], []
+    movers = np.flatnonzero(np.isin(stage, [start for start, _ in steps]))
+    moves = np.empty((len(movers), len(measures.about)))
     for step in steps:
         names = dict(zip(_STEP, cohort.stages.decode(np.array(step)), strict=True))
         rng = numpy_stream(data.settings.seed, "progression", step[0])
@@ -62,21 +66,29 @@ def describe_progression(data: CohortDataModule, result: Fit) -> Progression:
         solved = {"plan_cost": coupling.cost, "marginal_error": coupling.marginal_error}
         transport.append(names | (asdict(found) if found else {}) | solved)
         plans.append(pd.DataFrame(coupling.plan.numpy(), ids[sources], ids[targets]))
-        rows = np.flatnonzero(stage == step[0])
-        ends = destinations(coupling, z[rows], z[targets], measures.values[targets])
-        move = pd.DataFrame(ends - measures.values[rows], rows, measures.about["feature"].tolist())
-        moves.append(_headed(move, {"id": ids[rows], **names}))
+        ends = z[targets], measures.values[targets]
+        own = np.flatnonzero(stage[movers] == step[0])
+        for places in np.array_split(own, 1 + len(own) // _CHUNK_ROWS):
+            rows = movers[places]
+            moves[places] = destinations(coupling, z[rows], *ends) - measures.values[rows]
+    onward = pd.Series(stage[movers]).map(dict(steps)).to_numpy(int)
+    whose = {
+        "id": ids[movers],
+        "from": cohort.stages.decode(stage[movers]),
+        "to": cohort.stages.decode(onward),
+    }
+    displacement = pd.DataFrame(moves, movers, measures.about["feature"].tolist(), copy=False)
     tested = [field.name for field in fields(Distance)]
     return Progression(
         pd.concat(changes, ignore_index=True) if steps else _empty("feature", "shift", "p_holm"),
         pd.DataFrame(transport, columns=[*_STEP, *tested, "plan_cost", "marginal_error"]),
         plans,
-        pd.concat(moves).sort_index() if steps else _empty("id"),
+        _headed(displacement, whose) if steps else _empty("id"),
         notes,
     )
 
 
-def _headed(table: pd.DataFrame, columns: dict[str, object]) -> pd.DataFrame:
+def _headed(table: pd.DataFrame, columns: Mapping[str, object]) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(columns, table.index), table], axis="columns")
 
 

@@ -1,18 +1,21 @@
 """The ``matchad`` command. Each subcommand imports what it needs, and checks its input first."""
 
+import gc
 import io
+import os
 import shlex
-import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from matchad.cli.arguments import parse
+from matchad.cli.stops import ReportError, reporting, resumable, terminating
 from matchad.errors import InputError, Terminated, counted
+from matchad.files import check_writable
 from matchad.runs.config import D, resolve
 from matchad.settings import (
+    DataSettings,
     EvaluateSettings,
     PredictSettings,
     SimulateSettings,
@@ -24,9 +27,21 @@ if TYPE_CHECKING:
     from matchad.cohort.cohort import Cohort
     from matchad.runs.folder import RunFolder
 
+# Where Lightning, torchrun and SLURM tell a process that it is not the first.
+_RANKS = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+
+
+def run(argv: list[str] | None = None) -> NoReturn:
+    """``main`` as a whole process."""
+    # Looking for cycles among the libraries' many objects slows their import, and the exit.
+    gc.set_threshold(100_000)
+    code = main(argv)
+    gc.freeze()
+    sys.exit(code)
+
 
 def main(argv: list[str] | None = None) -> int:
-    """Run a command. Returns 0; 2 for bad input; 130 after Ctrl-C; 143 after SIGTERM."""
+    """Run a command, and return its exit code as ``docs/commands.md`` lists them."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a column name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -38,10 +53,17 @@ def main(argv: list[str] | None = None) -> int:
             "prepare": _prepare,
             "simulate": _simulate,
         }
-        commands[arguments.pop("command")](**arguments)
+        with terminating():
+            commands[arguments.pop("command")](**arguments)
     except InputError as error:
         print(f"matchad: {error}", file=sys.stderr)
         return 2
+    except ReportError as error:
+        print(f"matchad: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # as under head; the flush at exit would complain again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         print(f"matchad: {place}{error.strerror or error}.", file=sys.stderr)
@@ -54,12 +76,17 @@ def main(argv: list[str] | None = None) -> int:
 
 
 def _train(out: Path | None, config: Path | None, resume: Path | None, **options: Any) -> None:
+    folder, settings = _settings("train", TrainSettings, out, config, resume, options)
+    if settings.trainer.processes > 1 and any(os.environ.get(n, "0") != "0" for n in _RANKS):
+        from matchad.runs.train import assist
+
+        assist(settings, folder)
+        return
+    cohort = _read("train", settings, folder, out)
+
     from matchad.cli import terminal
-    from matchad.runs.folder import start_run
-
-    folder, settings, cohort = _open_run("train", TrainSettings, out, config, resume, options)
-
     from matchad.cli.progress import Progress
+    from matchad.runs.folder import start_run
     from matchad.runs.train import report_training, train
     from matchad.training.datamodule import CohortDataModule
     from matchad.training.fit import accelerator
@@ -67,11 +94,12 @@ def _train(out: Path | None, config: Path | None, resume: Path | None, **options
     data = CohortDataModule(cohort, settings)
     accelerator(settings.trainer)  # a missing GPU is reported before a folder is made
     folder = folder or start_run("train", out, settings, cohort)
-    with _resumable("train", folder.path):
+    with resumable("train", folder.path):
         trained = train(data, folder, [Progress()])
         terminal.show_run(trained, folder)
         if not settings.no_report:
-            report_training(data, trained, folder)
+            with reporting(folder.path):
+                report_training(data, trained, folder)
             print(f"Report:      {folder.report}")
 
 
@@ -83,72 +111,67 @@ def _evaluate(
     cluster: str | None,
     **options: Any,
 ) -> None:
-    from matchad.runs.folder import start_run
-
     if jobs == 0:
         raise InputError("--jobs cannot be 0. Leave it out to use all cores.")
-    folder, settings, cohort = _open_run("evaluate", EvaluateSettings, out, config, resume, options)
+    folder, settings = _settings("evaluate", EvaluateSettings, out, config, resume, options)
+    cohort = _read("evaluate", settings, folder, out)
 
     from matchad.cli import leaderboard
     from matchad.evaluation.plan import make_plan
     from matchad.evaluation.runner import on_cluster
     from matchad.runs.evaluate import evaluate, report_evaluation
+    from matchad.runs.folder import start_run
 
     plan = make_plan(cohort, settings)
     with on_cluster(cluster):
         folder = folder or start_run("evaluate", out, settings, cohort)
         leaderboard.show_plan(plan)
-        with _resumable("evaluate", folder.path, *(["--cluster", cluster] if cluster else [])):
+        with resumable("evaluate", folder.path, *(["--cluster", cluster] if cluster else [])):
             result = evaluate(plan, folder, jobs, progress=True)
             leaderboard.show_evaluation(plan, result, folder)
             if not settings.no_report:
-                report_evaluation(plan, result, folder)
+                with reporting(folder.path):
+                    report_evaluation(plan, result, folder)
                 print(f"Report:      {folder.report}")
 
 
-def _open_run(
+def _settings(
     command: str,
     kind: type[D],
     out: Path | None,
     config: Path | None,
     resume: Path | None,
     options: dict[str, Any],
-) -> tuple["RunFolder | None", D, "Cohort"]:
-    """The folder to resume, if any; the settings; and the cohort, which is shown."""
-    from matchad.cli import terminal
-    from matchad.cohort.read import read_cohort
+) -> tuple["RunFolder | None", D]:
+    """The folder to resume, if any, and the run's settings."""
+    if not resume:
+        return None, resolve(kind, config, options)
+    if out or config or options:
+        raise InputError("--resume takes all settings from the run's folder. Give it alone.")
     from matchad.runs.folder import reopen_run
 
-    if resume and (out or config or options):
-        raise InputError("--resume takes all settings from the run's folder. Give it alone.")
-    folder, settings = (
-        reopen_run(command, resume, kind) if resume else (None, resolve(kind, config, options))
-    )
+    return reopen_run(command, resume, kind)
+
+
+def _read(
+    command: str, settings: DataSettings, resumed: "RunFolder | None", out: Path | None
+) -> "Cohort":
+    """Check the destination, then read the cohort and show it."""
+    from matchad.cli import terminal
+    from matchad.cohort.read import read_cohort
+    from matchad.runs.folder import check_free
+
+    if resumed:
+        check_writable(resumed.path)
+    else:
+        check_free(command, out)
     cohort = read_cohort(settings)
     if not settings.data:
         print(
             "No table was given, so this is the built-in CSF cohort (Craig-Schapiro et al. 2011)."
         )
     terminal.show_cohort(cohort)
-    return folder, settings, cohort
-
-
-@contextmanager
-def _resumable(command: str, folder: Path, *options: str) -> Iterator[None]:
-    """On Ctrl-C or SIGTERM, print the command that continues."""
-
-    def terminate(*_: object) -> None:
-        raise Terminated
-
-    before = signal.signal(signal.SIGTERM, terminate)
-    try:
-        yield
-    except (KeyboardInterrupt, Terminated):
-        line = shlex.join(["matchad", command, "--resume", str(folder), *options])
-        print(f"\nInterrupted. To continue: {line}", file=sys.stderr)
-        raise
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    return cohort
 
 
 def _predict(
@@ -160,7 +183,7 @@ def _predict(
     replaced = out.exists()
     staged = predict(model, data, out, validate(PredictSettings, options), explain)
     terminal.show_account(staged.account)
-    terminal.show_predictions(staged.predictions, [])
+    terminal.show_list(staged.sentences)
     print(
         f"\n{'Replaced' if replaced else 'Wrote'} {out}"
         + (f", and wrote {explain}" if explain else "")

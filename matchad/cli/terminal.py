@@ -13,7 +13,6 @@ from matchad.report.text import TextTable
 from matchad.runs.folder import RunFolder
 
 if TYPE_CHECKING:
-    from matchad.inference.predictions import Predictions
     from matchad.runs.train import Trained
 
 
@@ -28,7 +27,7 @@ def show_cohort(cohort: Cohort) -> None:
     show_account(cohort.account)
     parts = cohort.features.frame, cohort.blocks, cohort.subjects, cohort.stages, cohort.labels
     print()
-    _show_list(cohort_sentences(*parts))
+    show_list(cohort_sentences(*parts))
 
 
 def show_prepared(table: Table, stages: Stages) -> None:
@@ -36,7 +35,7 @@ def show_prepared(table: Table, stages: Stages) -> None:
     show_account(table.account)
     print()
     labels = stages.encode(table.labels)
-    _show_list(cohort_sentences(table.frame, table.blocks, table.people, stages, labels))
+    show_list(cohort_sentences(table.frame, table.blocks, table.people, stages, labels))
 
 
 def show_run(trained: "Trained", folder: RunFolder) -> None:
@@ -45,16 +44,11 @@ def show_run(trained: "Trained", folder: RunFolder) -> None:
     show_table(score_table(result.scores, trained.rivals))
     show_table(stage_table(result.scores["out_of_fold"]))
     print()
-    show_predictions(result.predictions, result.notes + result.drift)
+    show_list([*result.predictions.sentences(), *result.notes, *result.drift])
     print(f"\nStages:      {folder.predictions}")
     print(f"Scores:      {folder.metrics}")
     print(f"New data:    matchad predict {shlex.quote(str(folder.model))} NEW.csv")
     print(f"TensorBoard: tensorboard --logdir {shlex.quote(str(folder.path))}", flush=True)
-
-
-def show_predictions(predictions: "Predictions", notes: Sequence[str]) -> None:
-    """How many rows got each stage and each flag."""
-    _show_list([*predictions.sentences(), *notes])
 
 
 def show_table(table: TextTable) -> None:
@@ -68,5 +62,5 @@ def show_table(table: TextTable) -> None:
         print(fill(table.note, 96, initial_indent="  ", subsequent_indent="  "))
 
 
-def _show_list(sentences: Sequence[str]) -> None:
+def show_list(sentences: Sequence[str]) -> None:
     print(*sentences, sep="\n  ", flush=True)

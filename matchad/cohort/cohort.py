@@ -12,6 +12,7 @@ from matchad.cohort.schema import Features, Schema, infer_schema
 from matchad.cohort.stages import UNLABELLED, Stages, read_stages
 from matchad.cohort.table import Account, Table
 from matchad.errors import InputError, counted
+from matchad.limits import check_size
 from matchad.settings import MIN_SUBJECTS, ReadSettings
 
 
@@ -60,6 +61,7 @@ class Cohort:
 
 def build_cohort(table: Table) -> Cohort:
     """Check a table's labels, and choose and type its features."""
+    check_size("The table", *table.frame.shape)
     account, people = table.account, table.people
     stages, labels = read_stages(table.labels, table.order or table.settings.stages)
     note_blanks(table, labels)

@@ -1,6 +1,7 @@
 """Files into a ``Table`` or a ``Cohort``: recognise each by its header, and call its reader."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -8,7 +9,7 @@ import pandas as pd
 from matchad.cohort.cells import keys
 from matchad.cohort.cohort import Cohort, build_cohort
 from matchad.cohort.names import DICTIONARY, match, usual
-from matchad.cohort.readers import adni_tables, nacc
+from matchad.cohort.readers import adni_tables, freesurfer, nacc
 from matchad.cohort.readers.adni import read_adni
 from matchad.cohort.readers.formats import find_files, open_sheet
 from matchad.cohort.readers.plain import read_plain
@@ -19,6 +20,18 @@ from matchad.errors import InputError, listing
 from matchad.settings import DataSettings, ReadSettings
 
 PREDICTION_COLUMNS = ["id", "given", "stage", "confidence"]
+
+
+@dataclass(frozen=True)
+class Opened:
+    """The sheets to read, and notes on the files in a folder that are no input."""
+
+    sheets: list[Sheet]
+    notes: list[str]
+
+    @property
+    def columns(self) -> list[str]:
+        return [column for sheet in self.sheets for column in sheet.columns]
 
 
 def read_cohort(settings: DataSettings) -> Cohort:
@@ -32,11 +45,33 @@ def input_files(paths: Sequence[Path]) -> list[Path]:
     return [*tables, *(path for path in map(description_path, tables) if path.exists())]
 
 
-def read_table(
-    paths: Sequence[Path], settings: ReadSettings, needed: Collection[str] | None = None
-) -> Table:
-    """Join the files. Labels must exist, unless ``needed`` has a trained model's columns."""
-    sheets, skipped = _open(paths)
+def read_table(paths: Sequence[Path], settings: ReadSettings) -> Table:
+    """Join the files, which must have labels."""
+    return _join(open_files(paths), settings, None)
+
+
+def read_pieces(opened: Opened, settings: ReadSettings, needed: Collection[str]) -> Iterator[Table]:
+    """New rows for a model with the ``needed`` columns. One plain table comes in pieces.
+
+    Joining files, and finding first visits, take all rows at once.
+    """
+    sheet, *others = opened.sheets
+    study = not _is_own(sheet) and (nacc.kind_of(sheet) or adni_tables.kind_of(sheet))
+    if others or study or freesurfer.kind_of(sheet) or settings.visits == "first":
+        yield _join(opened, settings, needed)
+        return
+    rows, roles = 0, dict[str, str]()
+    for piece in sheet.pieces():
+        table = _join(Opened([piece], opened.notes), settings.model_copy(update=roles), needed)
+        roles = roles if rows else table.roles
+        if "id" not in roles:
+            table.keys["id"] = pd.RangeIndex(rows + 1, rows + len(table.keys) + 1).astype("str")
+        rows += len(table.keys)
+        yield table
+
+
+def _join(opened: Opened, settings: ReadSettings, needed: Collection[str] | None) -> Table:
+    sheets, skipped = opened.sheets, list(opened.notes)
     training = needed is None
     delivered = [sheet for sheet in sheets if not _is_own(sheet)]
     from_nacc = [sheet for sheet in delivered if nacc.kind_of(sheet)]
@@ -46,7 +81,7 @@ def read_table(
             f"{from_nacc[0].path} is from NACC and {from_adni[0].path} from ADNI. Give one study."
         )
     if not training:
-        settings = _for_new_files(settings, sheets)
+        settings = _for_new_files(settings, opened.columns)
     if used := from_nacc or from_adni:
         table = (
             nacc.read_nacc(used, settings, needed or ()) if from_nacc else read_adni(used, settings)
@@ -93,8 +128,8 @@ def _prepared(sheet: Sheet) -> bool:
     return description_path(sheet.path).exists()
 
 
-def _open(paths: Sequence[Path]) -> tuple[list[Sheet], list[str]]:
-    """The sheets to read, and notes on those in a folder that are no input."""
+def open_files(paths: Sequence[Path]) -> Opened:
+    """Open each table under ``paths``, as far as its header."""
     files = find_files(paths)
     sheets, notes = [], []
     for path in files:
@@ -112,12 +147,11 @@ def _open(paths: Sequence[Path]) -> tuple[list[Sheet], list[str]]:
             sheets.append(sheet)
     if not sheets:
         raise InputError(f"Name the file to read: {listing(files)}.")
-    return sheets, notes
+    return Opened(sheets, notes)
 
 
-def _for_new_files(settings: ReadSettings, sheets: Sequence[Sheet]) -> ReadSettings:
+def _for_new_files(settings: ReadSettings, columns: list[str]) -> ReadSettings:
     """A model's settings, less any that name a column which the new files lack."""
-    columns = [column for sheet in sheets for column in sheet.columns]
     roles = {role: getattr(settings, role) for role in ("label", "id", "subject", "site")}
     present = {
         role: name if name and match([name], columns) else None for role, name in roles.items()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from matchad import limits
 from matchad.cohort.assays import Assays
 from matchad.cohort.cells import CellError, as_numbers, keys
 from matchad.cohort.names import match
@@ -13,7 +14,6 @@ from matchad.cohort.table import Account
 from matchad.errors import InputError, counted, listing, suggestion
 from matchad.settings import MIN_SUBJECTS
 
-MAX_CATEGORIES = 100
 _OTHER_UNITS = 5  # a whole column this many times too large or small is refused
 _IMPLAUSIBLE = 50  # and one cell this many times is flagged
 
@@ -122,8 +122,16 @@ def infer_schema(
         holders = pd.Series(subjects).groupby(keys(typed[name]).to_numpy()).nunique()
         common = holders[holders >= MIN_SUBJECTS]
         categories[name] = list(common.index)
-        if len(holders) > 2 and (len(common) > MAX_CATEGORIES or 2 * common.sum() < holders.sum()):
+        if len(holders) > 2 and 2 * common.sum() < holders.sum():
             free_text.append(name)
+        elif len(common) > limits.CATEGORIES:
+            raise InputError(
+                f"Column {name!r} has {len(common):,} categories, and the limit is "
+                f"{limits.CATEGORIES}. Group them, or name the column in --drop."
+            )
+    indicators = sum(len(own) for name, own in categories.items() if name not in free_text)
+    what = "With a column for each category, the table"
+    limits.check_size(what, len(typed), values.shape[1] + indicators)
     account.leave_out("as ids or free text", free_text)
     assays = {
         n: Assays.fit(values[n], typed[column], subjects) for n, column in assay_columns.items()

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from matchad import limits
 from matchad.cohort.cells import CellError, key, keys, number
 from matchad.cohort.names import DICTIONARY, bare
 from matchad.errors import InputError, listing, suggestion
 
 UNLABELLED = -1
-MAX_STAGES = 30
 
 Label = str | bool | int | float
 
@@ -45,7 +45,7 @@ class Stages:
             raise CellError(
                 labels,
                 outside,
-                f"which is not one of the stages ({listing(self.names, MAX_STAGES)}).{hint} An "
+                f"which is not one of the stages ({listing(self.names, limits.STAGES)}).{hint} An "
                 "unlabelled row has an empty label.",
             )
         return codes.to_numpy(np.int64)
@@ -77,10 +77,10 @@ def read_stages(labels: pd.Series, order: Sequence[Label] = ()) -> tuple[Stages,
         )
     else:
         stages = Stages(list(found.values()), False, blanks)
-    if len(stages) > MAX_STAGES:
+    if len(stages) > limits.STAGES:
         raise InputError(
             f"Column {labels.name!r} has {len(stages):,} different labels "
-            f"({listing(stages.names, 3)}), and the limit is {MAX_STAGES}. Group a score into "
+            f"({listing(stages.names, 3)}), and the limit is {limits.STAGES}. Group a score into "
             "stages first."
         )
     return stages, stages.encode(labels)

@@ -1,5 +1,6 @@
 """What every reader returns: the files joined into one table, with an account of how."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,8 +11,10 @@ import pandas as pd
 from matchad.cohort.cells import CellError, keys
 from matchad.cohort.names import block_of
 from matchad.cohort.stages import Label
-from matchad.errors import InputError, listing
+from matchad.errors import InputError, counted, listing
 from matchad.settings import ReadSettings
+
+_COUNT = r"(.*): ([\d,]+)( rows?)?\."
 
 
 @dataclass
@@ -38,6 +41,20 @@ class Account:
             detail = listing(f"{name} {n:,}" for n, name in parts)
             self.notes.append(f"{what}: {sum(counts.values()):,} ({detail}).")
 
+    def absorb(self, piece: "Account") -> None:
+        """Add the notes on the next piece of a file: counts add up, and the rest is said once."""
+        for note in piece.notes:
+            count = re.fullmatch(_COUNT, note)
+            start = (
+                f"{count[1]}: " if count else "Columns: " if note.startswith("Columns: ") else note
+            )
+            i = next((i for i, old in enumerate(self.notes) if old.startswith(start)), None)
+            if i is None:
+                self.notes.append(note)
+            elif count and (old := re.fullmatch(_COUNT, self.notes[i])):
+                total = sum(int(own[2].replace(",", "")) for own in (old, count))
+                self.notes[i] = f"{start}{counted(total, 'row') if count[3] else f'{total:,}'}."
+
     @property
     def sentences(self) -> list[str]:
         columns = [f"Left out, {why}: {listing(names)}." for why, names in self.left_out.items()]
@@ -61,7 +78,8 @@ class Table:
     """For a feature whose scale depends on its assay, the column of ``frame`` that names it."""
     places: dict[str, pd.Series] = field(default_factory=dict)
     """For a column joined from another file, where each of its cells stands in that file."""
-
+    roles: dict[str, str] = field(default_factory=dict)
+    """The columns of a plain table from which the ``keys`` came."""
     order: Sequence[Label] = ()
     """Stages that are not text, in their order. It overrides ``settings.stages``."""
 

@@ -27,6 +27,8 @@ from matchad.cohort.stages import UNLABELLED
 from matchad.scoring.rules import fit_decision
 from matchad.training.splits import subject_folds
 
+_MOST_TO_TUNE_ON = 5000
+
 
 @dataclass(frozen=True)
 class Baseline:
@@ -81,11 +83,14 @@ class Baseline:
                 model.set_params(**{name: min(value, max(1, len(x) // 3))})
         if self.grid:
             folds = subject_folds(labels, subjects, 3, rng)
-            if all(
-                len(set(labels[folds != i])) > 1 < len(set(labels[folds == i])) for i in range(3)
-            ):
+            rows = np.sort(rng.permutation(len(x))[:_MOST_TO_TUNE_ON])
+            y, folds = labels[rows], folds[rows]
+            if all(len(set(y[folds != i])) > 1 < len(set(y[folds == i])) for i in range(3)):
                 aim = "neg_log_loss" if self.kappa_rule else make_scorer(cohen_kappa_score)
-                model = GridSearchCV(model, self.grid, scoring=aim, cv=PredefinedSplit(folds))
+                search = GridSearchCV(
+                    model, self.grid, scoring=aim, cv=PredefinedSplit(folds), refit=False
+                )
+                model.set_params(**search.fit(x[rows], y).best_params_)
         return model.fit(x, labels)
 
 

@@ -19,6 +19,7 @@ from matchad.scoring.decision import Rule
 from matchad.settings import MIN_SUBJECTS, Method, ModelSettings, ReadSettings
 
 _CHUNK_ROWS = 4096
+_CHUNK_CELLS = 2**21
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,12 @@ class Model:
     def predict(self, table: pd.DataFrame, check_units: bool = True) -> Predictions:
         """Stage the rows of ``table``, whose columns are matched by name."""
         features = self.schema.conform(table, check_units)
-        prepared = self.pipeline(features.frame)
-        raw, reached = self.raw(prepared.x)
-        flags = flag_rows(features, prepared.outlier, reached.numpy())
+        step, parts = max(1, _CHUNK_CELLS // features.frame.shape[1]), []
+        for start in range(0, len(table), step):
+            prepared = self.pipeline(features.frame.iloc[start : start + step])
+            parts.append((*self.raw(prepared.x), torch.from_numpy(prepared.outlier)))
+        raw, reached, outlier = map(torch.cat, zip(*parts, strict=True))
+        flags = flag_rows(features, outlier.numpy(), reached.numpy())
         return Predictions(**vars(self.rule(raw)), stages=self.stages, flags=flags)
 
     def probabilities(self, x: Tensor, encoder: int | None = None) -> Tensor:

@@ -3,6 +3,7 @@
 import warnings
 import zipfile
 from dataclasses import fields, is_dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ import torch
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from matchad.errors import InputError
-from matchad.files import existing, replacing
+from matchad.files import write_bytes
+from matchad.inference.archive import check_archive, find_model
 from matchad.inference.model import Model
 from matchad.settings import Settings
 
@@ -24,13 +26,12 @@ def save_model(model: Model, path: Path) -> None:
     """Write ``model`` to ``path``, whole or not at all. It replaces no file but a checkpoint."""
     if path.is_file() and path.stat().st_size and not zipfile.is_zipfile(path):
         raise InputError(f"{path} exists and is not a model. Choose another name.")
-    with replacing(path) as file:
-        torch.save({"format": FORMAT, "version": VERSION, "model": _plain(model)}, file)
+    write_checkpoint({"format": FORMAT, "version": VERSION, "model": _plain(model)}, path)
 
 
 def load_model(path: Path) -> Model:
     """Read a model file, or the one in a run's folder."""
-    path = existing(path / "model.ckpt" if path.is_dir() else path)
+    path = find_model(path)
     content = read_checkpoint(path)
     if "pytorch-lightning_version" in content:
         raise InputError(
@@ -56,8 +57,15 @@ def on_cpu(model: Model) -> Model:
     return _MODELS.validate_python([_plain(model)])[0]
 
 
+def write_checkpoint(content: dict[str, Any], path: Path) -> None:
+    """Through memory, since torch would hide a full disk behind an error of its own."""
+    torch.save(content, buffer := BytesIO())
+    write_bytes(path, buffer.getbuffer())
+
+
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """The dictionary in a torch file, loaded as data."""
+    check_archive(path)
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         try:
             content = torch.load(file, map_location="cpu", weights_only=True)

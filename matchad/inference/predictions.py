@@ -1,5 +1,6 @@
 """Stages, probabilities and flags for a set of rows, and their table."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ import torch
 
 from matchad.cohort.schema import Features
 from matchad.cohort.stages import Stages
-from matchad.errors import counted
+from matchad.errors import InputError, counted
 from matchad.scoring.decision import Verdict, severity
 
 FLAGS = {
@@ -29,6 +30,10 @@ class Predictions(Verdict):
     flags: pd.DataFrame
     """A column of booleans for each of ``FLAGS``."""
 
+    def __post_init__(self) -> None:
+        if not self.probabilities.isfinite().all():  # their argmax would be the first stage
+            raise InputError("The model gives probabilities that are not numbers. Train it again.")
+
     def table(self) -> pd.DataFrame:
         """The columns of ``predictions.csv`` from ``stage`` on."""
         names = self.stages.names
@@ -44,17 +49,22 @@ class Predictions(Verdict):
             }
         )
 
+    def tally(self) -> Counter[int | str]:
+        """How many rows got each stage, by its position, and each flag, by its name."""
+        tally = Counter[int | str](self.stage.tolist())
+        tally.update({flag: int(self.flags[flag].sum()) for flag in FLAGS})
+        return tally
+
     def sentences(self) -> list[str]:
-        """How many rows got each stage, and then each flag."""
-        counts = self.stage.bincount(minlength=len(self.stages)).tolist()
-        staged = ", ".join(
-            f"{name} ({n:,})" for name, n in zip(self.stages.names, counts, strict=True)
-        )
-        raised = self.flags.sum()
-        flagged = [
-            f"{counted(raised[f], 'row')} flagged {f}: {FLAGS[f]}." for f in FLAGS if raised[f]
-        ]
-        return [f"Staged {counted(len(self.stage), 'row')}: {staged}.", *flagged]
+        return tally_sentences(self.tally(), self.stages)
+
+
+def tally_sentences(tally: Counter[int | str], stages: Stages) -> list[str]:
+    """How many rows got each stage, and then each flag."""
+    counts = [tally[i] for i in range(len(stages))]
+    staged = ", ".join(f"{name} ({n:,})" for name, n in zip(stages.names, counts, strict=True))
+    flagged = [f"{counted(tally[f], 'row')} flagged {f}: {FLAGS[f]}." for f in FLAGS if tally[f]]
+    return [f"Staged {counted(sum(counts), 'row')}: {staged}.", *flagged]
 
 
 def flag_rows(

@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import yaml
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.core.saving import save_hparams_to_yaml
 from pytorch_lightning.loggers import TensorBoardLogger
 
+from matchad.files import write_bytes
 from matchad.report.figures import confusion_figure, landmark_figure
 from matchad.scoring.metrics import kappa
 from matchad.settings import FitSettings
@@ -49,6 +50,6 @@ def log_results(logger: TensorBoardLogger, settings: FitSettings, result: Fit) -
     kappas = {
         f"final_kappa/{name}": s.kappa for name, s in result.scores.items() if s.kappa is not None
     }
+    write_bytes(Path(logger.log_dir, logger.NAME_HPARAMS_FILE), yaml.safe_dump(values).encode())
     logger.log_hyperparams(values, kappas)
     logger.finalize("success")
-    save_hparams_to_yaml(Path(logger.log_dir, logger.NAME_HPARAMS_FILE), values)

@@ -3,6 +3,7 @@
 import json
 import platform
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import count
@@ -12,7 +13,7 @@ from typing import Any
 from matchad.cohort.cohort import Cohort
 from matchad.cohort.read import input_files
 from matchad.errors import InputError, listing
-from matchad.files import existing, replacing, sha256
+from matchad.files import check_writable, existing, sha256, write_bytes
 from matchad.runs import config
 from matchad.settings import DataSettings
 
@@ -22,7 +23,7 @@ _SHARED = ["config.yaml", "run.json", "predictions.csv", "report.html", "figures
 _SHARED += [f"{name}.csv" for name in _ANALYSES]
 _TABLES = ["draws", "stages", "confusion", "comparisons", "subgroups", "failures", "scores"]
 _OUTPUTS = {
-    "train": [*_SHARED, "last.ckpt", "model.ckpt", "metrics.json"],
+    "train": [*_SHARED, "last.ckpt", "model.ckpt", "metrics.json", "hparams.yaml"],
     "evaluate": [*_SHARED, "cells", *(f"{name}.csv" for name in _TABLES)],
 }
 _PACKAGES = [
@@ -87,28 +88,46 @@ class RunFolder:
     def table(self, name: str) -> Path:
         return self.path / f"{name}.csv"
 
-    def holds_run_of(self, data: Sequence[Path]) -> bool:
-        """Whether the run here was trained on the very bytes of ``data``."""
-        if not self.record.is_file():
-            return False
-        record = self.record.read_text(encoding="utf-8")
-        return all(digest in record for digest in _hashes(data).values())
+    def recorded(self) -> dict[str, Any]:
+        """The content of ``run.json``; nothing if it is absent or not ours."""
+        with suppress(OSError, ValueError):
+            record = json.loads(self.record.read_bytes())
+            if isinstance(record, dict) and {"command", "inputs"} <= set(record):
+                return record
+        return {}
+
+    def trained_on(self, data: Sequence[Path]) -> bool:
+        """Whether the run here read the very bytes of ``data``, and no others."""
+        inputs = self.recorded().get("inputs", [])
+        return bool(inputs) and _digests(inputs) == _digests(_inputs(data))
+
+
+def check_free(command: str, out: Path | None) -> None:
+    """Refuse a destination that cannot be written to, or that holds any of a run's files."""
+    check_writable(out or LOGS)
+    if out and (taken := [name for name in _OUTPUTS[command] if (out / name).exists()]):
+        raise InputError(f"{out} already holds {taken[0]}. Choose another --out.")
 
 
 def start_run(command: str, out: Path | None, settings: DataSettings, cohort: Cohort) -> RunFolder:
     """Claim ``out``, or else the next ``lightning_logs/version_N``, and record the run in it."""
+    inputs = _inputs(settings.data)
+    check_free(command, out)
     folder = RunFolder(out or _next_version())
     folder.path.mkdir(parents=True, exist_ok=True)
-    if taken := [name for name in _OUTPUTS[command] if (folder.path / name).exists()]:
-        raise InputError(f"{folder.path} already holds {taken[0]}. Choose another --out.")
-    with folder.config.open("x", encoding="utf-8") as file:  # two runs cannot both create it
-        file.write(config.dump(settings))
+    try:
+        folder.config.touch(exist_ok=False)
+    except FileExistsError:
+        raise InputError(f"Another run has just taken {out}. Choose another --out.") from None
+    write_bytes(folder.config, config.dump(settings).encode())
+    if [own.name for own in folder.path.iterdir()] == [folder.config.name]:
+        write_bytes(folder.path / ".gitignore", b"# This run holds results for each subject.\n*\n")
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
     write_json(
         folder.record,
         {
             "command": command,
-            "inputs": _hashes(settings.data),
+            "inputs": inputs,
             "versions": versions,
             "features": cohort.blocks,
             "left_out": cohort.account.left_out,
@@ -121,9 +140,9 @@ def start_run(command: str, out: Path | None, settings: DataSettings, cohort: Co
 def reopen_run(command: str, path: Path, kind: type[config.D]) -> tuple[RunFolder, config.D]:
     """An unfinished run and its settings, given its folder or a file in it."""
     folder = RunFolder(path if existing(path).is_dir() else path.parent)
-    if not folder.record.exists():
+    if not (record := folder.recorded()):
         raise InputError(f"{folder.path} is not the folder of a run.")
-    if f'"command": "{command}"' not in folder.record.read_text(encoding="utf-8"):
+    if record["command"] != command:
         raise InputError(f"{folder.path} is not a run of 'matchad {command}'.")
     settings = config.resolve(kind, folder.config, {})
     if folder.metrics.exists() and (
@@ -132,7 +151,7 @@ def reopen_run(command: str, path: Path, kind: type[config.D]) -> tuple[RunFolde
         raise InputError(
             f"{folder.path} has finished. To repeat it, give --config {folder.config}."
         )
-    if not folder.holds_run_of(settings.data):
+    if not folder.trained_on(settings.data):
         raise InputError(
             f"{listing(settings.data)} has changed since this run began. Start a new run."
         )
@@ -141,13 +160,16 @@ def reopen_run(command: str, path: Path, kind: type[config.D]) -> tuple[RunFolde
 
 def write_json(path: Path, content: Any) -> None:
     """Strict JSON, whole or not at all."""
-    with replacing(path) as file:
-        text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
-        file.write(f"{text}\n".encode())
+    text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
+    write_bytes(path, f"{text}\n".encode(errors="backslashreplace"))
 
 
-def _hashes(data: Sequence[Path]) -> dict[str, str]:
-    return {path.name: sha256(path) for path in input_files(data)}
+def _inputs(data: Sequence[Path]) -> list[dict[str, str]]:
+    return [{"name": path.name, "sha256": sha256(path)} for path in input_files(data)]
+
+
+def _digests(inputs: list[dict[str, str]]) -> list[str]:
+    return [own["sha256"] for own in inputs]
 
 
 def _next_version() -> Path:

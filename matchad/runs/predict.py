@@ -1,32 +1,30 @@
-"""``matchad predict`` as a function: stage a table with a saved model."""
+"""``matchad predict`` as a function: stage a table with a saved model, a piece at a time."""
 
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from matchad.cohort.names import match, require
-from matchad.cohort.read import PREDICTION_COLUMNS, read_table
-from matchad.cohort.readers.formats import find_files, open_sheet
+from matchad.cohort.read import PREDICTION_COLUMNS, open_files, read_pieces
 from matchad.cohort.table import Account
 from matchad.errors import InputError
-from matchad.files import existing
+from matchad.files import check_writable
+from matchad.inference.archive import find_model
 from matchad.runs.folder import RunFolder
-from matchad.runs.tables import write_csv
+from matchad.runs.tables import csv_writer, header_line
 from matchad.settings import PredictSettings
-
-if TYPE_CHECKING:
-    from matchad.inference.predictions import Predictions
 
 
 @dataclass(frozen=True)
 class Staged:
-    """What was written, with an account of what was read and ignored."""
+    """An account of what was read and ignored, and sentences on the stages given out."""
 
-    predictions: "Predictions"
     account: Account
+    sentences: list[str]
 
 
 def predict(
@@ -40,57 +38,69 @@ def predict(
 
     ``explain`` is a new file for their Shapley values.
     """
-    run = RunFolder(model_path if existing(model_path).is_dir() else model_path.parent)
-    files = find_files(data)
-    _refuse_to_overwrite(out, ",".join(PREDICTION_COLUMNS))
+    model_path, opened = find_model(model_path), open_files(data)
+    _refuse_to_overwrite(out, None, data)
     if explain and (explain.exists() or explain.resolve() == out.resolve()):
         raise InputError(f"{explain} is taken. Give --explain a new file.")
+    for path in filter(None, [out, explain]):
+        check_writable(path.parent)
     for option in ("id", "label"):
         if named := getattr(settings, option):
-            require(
-                named, [name for path in files for name in open_sheet(path).columns], f"--{option}"
-            )
+            require(named, opened.columns, f"--{option}")
     # Only now, so that a mistake in the arguments is reported without loading torch.
     from matchad.inference.model_file import load_model
+    from matchad.inference.predictions import tally_sentences
 
-    model = load_model(model_path)
+    model, account, tally = load_model(model_path), Account(), Counter[int | str]()
     given = settings.model_dump(exclude_none=True, exclude={"any_units"})
-    table = read_table(data, model.reading.model_copy(update=given), model.schema.needed)
-    with table.locating():
-        predictions = model.predict(table.frame, check_units=not settings.any_units)
-    result = predictions.table()
-    result.insert(0, "id", table.keys["id"].to_numpy())
-    result.insert(1, "given", table.labels.to_numpy())
-    _refuse_to_overwrite(out, result[:0].to_csv(index=False))  # someone may have added a column
-    write_csv(result, out, digits=8)
-    if explain:
-        from matchad.analysis import shapley
+    needed = model.schema.needed
+    with (
+        csv_writer(out, 8) as append,
+        csv_writer(explain, 4) if explain else nullcontext() as append_values,
+    ):
+        for table in read_pieces(opened, model.reading.model_copy(update=given), needed):
+            with table.locating():
+                predictions = model.predict(table.frame, check_units=not settings.any_units)
+            result = predictions.table()
+            result.insert(0, "id", table.keys["id"].to_numpy())
+            result.insert(1, "given", table.labels.to_numpy())
+            _refuse_to_overwrite(
+                out, result.columns.tolist(), data
+            )  # someone may have added a column
+            append(result)
+            if append_values:
+                from matchad.analysis import shapley
 
-        values = shapley.explain(model, table.frame, check_units=False).reset_index(drop=True)
-        write_csv(pd.concat([result["id"], values], axis="columns"), explain, digits=4)
+                values = shapley.explain(model, table.frame, check_units=False)
+                append_values(pd.concat([result["id"], values.set_axis(result.index)], axis=1))
+            tally.update(predictions.tally())
+            account.absorb(table.account)
 
-    account = Account(table.account.notes)
-    used = match(model.schema.needed, table.frame.columns).values()
-    account.leave_out(
-        "as unknown to the model", table.frame.columns.difference(list(used), sort=False).tolist()
-    )
-    if run.holds_run_of(data):
+    columns = table.frame.columns
+    unknown = columns.difference(list(match(needed, columns).values()), sort=False)
+    account.leave_out("as unknown to the model", unknown.tolist())
+    if (run := RunFolder(model_path.parent)).trained_on(data):
         account.notes.append(
             "The model was trained on these data, so do not score these stages against their "
             f"labels. The held-out ones are in {run.predictions}."
         )
-    return Staged(predictions, account)
+    return Staged(account, tally_sentences(tally, model.stages))
 
 
-def _refuse_to_overwrite(out: Path, start: str) -> None:
-    """Only an earlier output of ``predict``, which begins with ``start``, may be replaced."""
+def _refuse_to_overwrite(out: Path, columns: list[str] | None, data: Sequence[Path]) -> None:
+    """Only an earlier output of ``predict``, with these ``columns`` if known, may be replaced."""
     if out.is_dir():
         raise InputError(f"{out} is a folder. Give --out a file name.")
-    if not out.exists() or out.stat().st_size == 0:
+    if not out.exists() or (out.is_file() and out.stat().st_size == 0):
         return
-    run, header = RunFolder(out.parent), start.encode()
-    with out.open("rb") as file:
-        ours = file.read(len(header)) == header
+    run, ours = RunFolder(out.parent), False
+    if out.is_file() and not any(map(out.samefile, data)):
+        with out.open("rb") as file:
+            first = file.readline(2**16)
+        start = ",".join(PREDICTION_COLUMNS).encode()
+        ours = (
+            first == header_line(columns) if columns else first.replace(b'"', b"").startswith(start)
+        )
     if not ours or (out == run.predictions and run.record.exists()):
         raise InputError(
             f"{out} exists, and is no earlier output of this kind. Choose another --out."

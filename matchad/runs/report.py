@@ -6,7 +6,7 @@ import numpy as np
 
 from matchad.analysis.analyse import Analysis, analyse
 from matchad.cohort.stages import UNLABELLED
-from matchad.files import replacing
+from matchad.files import write_bytes
 from matchad.report import sections
 from matchad.report.methods import training_methods
 from matchad.report.page import Section, page
@@ -76,7 +76,5 @@ def write_report(parts: Sequence[Section], folder: RunFolder) -> None:
     for plot in (plot for part in parts for plot in part.plots):
         drawings[plot.name] = render(plot.figure, "svg")
         for kind, content in ("svg", drawings[plot.name]), ("pdf", render(plot.figure, "pdf")):
-            with replacing(folder.figures / f"{plot.name}.{kind}") as file:
-                file.write(content)
-    with replacing(folder.report) as file:
-        file.write(page(parts, drawings).encode())
+            write_bytes(folder.figures / f"{plot.name}.{kind}", content)
+    write_bytes(folder.report, page(parts, drawings).encode())

@@ -2,23 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 import pandas as pd
-from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.callbacks import Checkpoint
+from pytorch_lightning import Callback
 from pytorch_lightning.loggers import TensorBoardLogger
+from pytorch_lightning.loggers.logger import DummyLogger
 
+from matchad.cohort.read import read_cohort
 from matchad.cohort.stages import UNLABELLED
-from matchad.errors import InputError
 from matchad.evaluation.reference import logistic_scores
-from matchad.inference.model_file import read_checkpoint, save_model
+from matchad.inference.model_file import save_model
 from matchad.report.sections import score_sentences
 from matchad.runs import report
 from matchad.runs.board import HeldOutKappa, log_results
+from matchad.runs.checkpoint import LastCheckpoint
 from matchad.runs.folder import RunFolder, write_json
 from matchad.runs.tables import write_csv
 from matchad.scoring.metrics import Scores
-from matchad.training.base import CohortModule
+from matchad.settings import TrainSettings
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.fit import Fit, fit
 from matchad.training.splits import site_folds
@@ -39,11 +41,9 @@ class Trained:
 
 def train(data: CohortDataModule, folder: RunFolder, callbacks: Sequence[Callback] = ()) -> Trained:
     """Train, from the folder's ``last.ckpt`` if it has one, and write the results there."""
-    resume = folder.last if folder.last.exists() else None
-    if resume and "optimizer_states" not in read_checkpoint(resume):
-        raise InputError(f"{resume} is not a training checkpoint. Remove it to start the run over.")
+    last = LastCheckpoint(folder.last, data.settings)
     logger = TensorBoardLogger(folder.path, name="", version="", default_hp_metric=False)
-    result = fit(data, [*callbacks, HeldOutKappa(), _LastCheckpoint(folder)], logger, resume)
+    result = fit(data, [*callbacks, HeldOutKappa(), last], logger, last.resumable())
     save_model(result.model, folder.model)
     write_csv(_prediction_table(data, result), folder.predictions, digits=8)
     trained = Trained(result, logistic_scores(data))
@@ -60,6 +60,15 @@ def train(data: CohortDataModule, folder: RunFolder, callbacks: Sequence[Callbac
     stages = {"stages": result.model.stages.names, "ordered": result.model.stages.ordered}
     write_json(folder.metrics, stages | metrics | {"notes": result.notes + result.drift})
     return trained
+
+
+def assist(settings: TrainSettings, resumed: RunFolder | None) -> None:
+    """Take part in the fits of ``train`` as a further process of DDP, which writes nothing."""
+    data = CohortDataModule(read_cohort(settings), settings)
+    last = LastCheckpoint(resumed.last if resumed else Path(), data.settings)
+    fit(data, [HeldOutKappa(), last], DummyLogger(), last.resumable() if resumed else None)
+    if by_site := _by_site(data):
+        fit(by_site)
 
 
 def report_training(data: CohortDataModule, trained: Trained, folder: RunFolder) -> None:
@@ -83,17 +92,24 @@ def _prediction_table(data: CohortDataModule, result: Fit) -> pd.DataFrame:
     return table
 
 
+def _by_site(data: CohortDataModule) -> CohortDataModule | None:
+    """The cohort with folds of whole sites, if it has two."""
+    cohort = data.cohort
+    if cohort.sites is None:
+        return None
+    folds = site_folds(data.labels, cohort.subjects, cohort.sites, data.settings.model.folds)
+    return CohortDataModule(cohort, data.settings, folds) if folds.max() > 0 else None
+
+
 def _with_sites_held_out(
     data: CohortDataModule, trained: Trained, callbacks: Sequence[Callback]
 ) -> Trained:
     """Add the scores of a second fit, whose folds are whole sites."""
-    cohort, result = data.cohort, trained.result
-    assert cohort.sites is not None
-    folds = site_folds(data.labels, cohort.subjects, cohort.sites, data.settings.model.folds)
-    if folds.max() == 0:
+    result, by_site = trained.result, _by_site(data)
+    if by_site is None:
         note = "No site could be held out: that takes two labelled sites with no subject in common."
         return replace(trained, result=replace(result, notes=[*result.notes, note]))
-    second = fit(by_site := CohortDataModule(cohort, data.settings, folds), callbacks)
+    second = fit(by_site, callbacks)
 
     def joined(first: dict[str, Scores], again: dict[str, Scores]) -> dict[str, Scores]:
         return first | ({"sites_held_out": again["out_of_fold"]} if again else {})
@@ -104,15 +120,3 @@ def _with_sites_held_out(
     )
     logistic = joined(trained.logistic, logistic_scores(by_site))
     return Trained(replace(result, scores=scores, baselines=majority), logistic)
-
-
-class _LastCheckpoint(Checkpoint):
-    """Keeps ``last.ckpt``: weights and optimiser state, after each round or ten epochs."""
-
-    def __init__(self, folder: RunFolder) -> None:
-        self.path = folder.last
-
-    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        assert isinstance(module, CohortModule)
-        if not module.pretraining or trainer.current_epoch % 10 == 9:
-            trainer.save_checkpoint(self.path, weights_only=False)

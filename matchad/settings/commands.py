@@ -28,15 +28,14 @@ class TrainerSettings(Settings):
 
     accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
     """auto takes a CUDA GPU where there is one"""
-    devices: int = 1
-    """devices to train on; only 1 is supported"""
+    devices: int = Field(1, ge=1, le=256)
+    """GPUs, or CPU processes, on each machine; more than one train through DDP"""
+    num_nodes: int = Field(1, ge=1)
+    """machines, whose processes torchrun or SLURM starts"""
 
-    @field_validator("devices")
-    @classmethod
-    def _one_device(cls, devices: int) -> int:
-        if devices != 1:
-            raise ValueError("training runs on one device")
-        return devices
+    @property
+    def processes(self) -> int:
+        return self.devices * self.num_nodes
 
 
 class RunSettings(Settings):

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_serializer, field_validator
 
 from matchad.settings.base import Names, split_commas
-from matchad.settings.commands import ReportSettings, RunSettings
+from matchad.settings.commands import ReportSettings, RunSettings, TrainerSettings
 from matchad.settings.model import ModelSettings
 
 PAPER_BUDGETS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
@@ -65,6 +65,13 @@ class EvaluateSettings(RunSettings, ReportSettings):
         if any(budget <= 0 or (budget > 1 and not budget.is_integer()) for budget in budgets):
             raise ValueError("give shares up to 1, or whole numbers of subjects")
         return budgets
+
+    @field_validator("trainer")
+    @classmethod
+    def _one_process(cls, trainer: TrainerSettings) -> TrainerSettings:
+        if trainer.processes > 1:
+            raise ValueError("each fit takes one device, and --jobs or --cluster spread the fits")
+        return trainer
 
     @field_serializer("model")
     def _overrides(self, model: ModelSettings) -> dict[str, Any]:

@@ -12,9 +12,11 @@ from pytorch_lightning import LightningDataModule, Trainer
 from torch import Tensor
 from torch.nn.functional import embedding
 
+from matchad import limits
 from matchad.cohort.cohort import Cohort
 from matchad.cohort.read import read_cohort
 from matchad.cohort.stages import UNLABELLED
+from matchad.errors import InputError
 from matchad.features.pipeline import fit_pipeline
 from matchad.settings import TOWER_METHODS, FitSettings, TrainSettings, validate
 from matchad.training.randomness import numpy_stream, torch_stream
@@ -44,6 +46,11 @@ class CohortDataModule(LightningDataModule):
         self, cohort: Cohort, settings: FitSettings, folds: np.ndarray | None = None
     ) -> None:
         super().__init__()
+        if settings.method == "paper" and len(cohort) > limits.ROWS_AS_PRINTED:
+            raise InputError(
+                f"The method paper takes all rows in each step, so its limit is "
+                f"{limits.ROWS_AS_PRINTED:,} rows, not {len(cohort):,}. Use the default method."
+            )
         self.cohort, self.settings, self.labels = cohort, settings, cohort.labels
         if settings.keep_labels is not None:
             rng = numpy_stream(settings.seed, "mask")

@@ -18,9 +18,8 @@ from pytorch_lightning.plugins.io import TorchCheckpointIO
 from torch import Tensor
 
 from matchad.errors import InputError, Terminated, counted, listing
-from matchad.files import replacing
 from matchad.inference.model import Landmarks, Model
-from matchad.inference.model_file import on_cpu
+from matchad.inference.model_file import on_cpu, write_checkpoint
 from matchad.inference.predictions import Predictions, flag_rows
 from matchad.scoring.decision import Rule
 from matchad.scoring.metrics import Scores, score
@@ -76,15 +75,20 @@ def run_trainer(
     resume: Path | None = None,
 ) -> CohortModule:
     """The trained module, on the device that trained it."""
-    module = module_for(data)
+    module, where = module_for(data), data.settings.trainer
+    alone = where.processes == 1
     with _quiet_lightning():
         trainer = Trainer(
-            accelerator=accelerator(data.settings.trainer),
-            devices=data.settings.trainer.devices,
+            accelerator=accelerator(where),
+            devices=where.devices,
+            num_nodes=where.num_nodes,
+            # Pre-training, and a term whose weight is 0, leave some layers without a gradient.
+            strategy="auto" if alone else "ddp_find_unused_parameters_true",
             max_epochs=module.epochs,
             callbacks=list(callbacks),
             logger=logger or False,
-            plugins=[LightningEnvironment(), _CheckpointWriter()],
+            # One process must not take SLURM's other tasks for its partners.
+            plugins=[_CheckpointWriter(), *([LightningEnvironment()] if alone else [])],
             enable_checkpointing=any(isinstance(c, Checkpoint) for c in callbacks),
             enable_model_summary=False,
             enable_progress_bar=False,
@@ -187,7 +191,11 @@ def accelerator(settings: TrainerSettings) -> str:
     wanted = settings.accelerator
     if wanted in ("gpu", "cuda") and not torch.cuda.is_available():
         raise InputError("No CUDA GPU is available. Leave trainer.accelerator at auto.")
-    return "cuda" if wanted != "cpu" and torch.cuda.is_available() else "cpu"
+    if wanted == "cpu" or not torch.cuda.is_available():
+        return "cpu"
+    if settings.devices > (found := torch.cuda.device_count()):
+        raise InputError(f"trainer.devices is {settings.devices}, with {counted(found, 'GPU')}.")
+    return "cuda"
 
 
 class _CheckpointWriter(TorchCheckpointIO):
@@ -196,8 +204,7 @@ class _CheckpointWriter(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
-        with replacing(Path(path)) as file:
-            torch.save(checkpoint, file)
+        write_checkpoint(checkpoint, Path(path))
 
 
 @contextmanager

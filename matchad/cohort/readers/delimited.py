@@ -2,15 +2,18 @@
 
 import csv
 import io
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 
 import charset_normalizer
 import clevercsv
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from matchad.cohort.readers.sheet import HEAD, Row, Sheet, filled, find_header, is_remark
@@ -40,8 +43,12 @@ def open_delimited(path: Path) -> Sheet:
     if dialect is None or not dialect.delimiter:
         raise InputError(f"{path} has no columns split by commas, semicolons, tabs or spaces.")
     reader = csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=True)
-    header, notes = find_header(path, [(reader.line_num, cells) for cells in reader])
-    body = _Body(path, decoded.encoding.replace("utf_8", "utf8"), dialect.delimiter, header)
+    rows = [(reader.line_num, cells) for cells in reader]
+    header, notes = find_header(path, rows)
+    # Some programs end every row with a delimiter.
+    width = max(len(header[1]), mode(len(cells) for line, cells in rows if line > header[0]))
+    encoding = decoded.encoding.replace("utf_8", "utf8")
+    body = _Body(path, encoding, dialect.delimiter, header, width)
     return Sheet(path, header, body, notes, dialect.delimiter == ";")
 
 
@@ -51,49 +58,72 @@ class _Body:
     encoding: str
     delimiter: str
     header: Row
+    width: int
+    """The usual number of cells in a row. Rows of another length are set aside and mended."""
 
-    def __call__(self, positions: list[int]) -> pd.DataFrame:
-        odd: dict[int, str] = {}
+    def __call__(self, positions: list[int], rows: int) -> Iterator[pd.DataFrame]:
+        named, odd = len(self.header[1]), dict[int, str]()
+        wanted, spare = ([str(i) for i in own] for own in (positions, range(named, self.width)))
+        line, last_filled = self.header[0] + 1, 0
+        for table, ends in self._tables([*wanted, *spare], rows, odd):
+            lines = np.setdiff1d(line + np.arange(len(table) + len(odd)), list(odd), True)
+            lines = lines[: len(table)]
+            line = lines.max(initial=line - 1) + 1
+            cells: pd.DataFrame = table.to_pandas().set_axis(lines)
+            self._refuse_swallowed_rows(table, lines)
+            for name in spare:
+                for number, text in cells.pop(name).drop_duplicates().items():
+                    if filled([text]):
+                        raise self._wrong_length(number, int(name) + 1)
+            if odd:
+                last_filled = lines[(cells != "").any(axis=1)].max(initial=last_filled)
+                due = {n: odd.pop(n) for n in list(odd) if ends or n < last_filled}
+                extra = pd.DataFrame.from_dict(
+                    self._mend(due, last_filled), "index", "str", list(map(str, range(named)))
+                )
+                cells = pd.concat([cells, extra[wanted].astype("str")]).sort_index()
+            yield cells
+
+    def _tables(
+        self, columns: list[str], rows: int, odd: dict[int, str]
+    ) -> Iterator[tuple[pa.Table, bool]]:
+        """The rows of the usual length, and whether they are the last. Others go into ``odd``."""
 
         def set_aside(row: pa.csv.InvalidRow) -> str:
             odd[row.number] = row.text
             return "skip"
 
-        start, names = self.header[0], [str(i) for i in range(len(self.header[1]))]
-        wanted = [names[i] for i in positions]
+        options = (
+            pa.csv.ReadOptions(
+                use_threads=False,  # or rows have no numbers
+                block_size=_BLOCK_BYTES,
+                skip_rows=self.header[0],
+                column_names=list(map(str, range(self.width))),
+                encoding=self.encoding,
+            ),
+            pa.csv.ParseOptions(
+                delimiter=self.delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pa.csv.ConvertOptions(
+                include_columns=columns, column_types=dict.fromkeys(columns, pa.large_string())
+            ),
+        )
         try:
-            table = pa.csv.read_csv(
-                self.path,
-                # One thread, or rows have no numbers.
-                pa.csv.ReadOptions(
-                    use_threads=False,
-                    block_size=_BLOCK_BYTES,
-                    skip_rows=start,
-                    column_names=names,
-                    encoding=self.encoding,
-                ),
-                pa.csv.ParseOptions(
-                    delimiter=self.delimiter,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=set_aside,
-                ),
-                pa.csv.ConvertOptions(
-                    include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())
-                ),
-            )
+            with pa.csv.open_csv(self.path, *options) as reader:
+                batches = []
+                for batch in reader:
+                    batches.append(batch)
+                    if sum(map(len, batches)) >= rows:
+                        yield pa.Table.from_batches(batches), False
+                        batches = []
+                yield pa.Table.from_batches(batches, reader.schema), True
         except (pa.ArrowInvalid, OSError, UnicodeError) as error:
             raise InputError(
                 f"{self.path} cannot be read as {self.encoding} text: {error}"
             ) from None
-        lines = np.setdiff1d(start + 1 + np.arange(len(table) + len(odd)), list(odd), True)
-        cells: pd.DataFrame = table.to_pandas().set_axis(lines)
-        self._refuse_swallowed_rows(cells)
-        if odd:
-            mended = self._mend(odd, max(lines[(cells != "").any(axis=1)], default=0))
-            extra = pd.DataFrame.from_dict(mended, "index", "str", names)[wanted]
-            cells = pd.concat([cells, extra.astype("str")]).sort_index()
-        return cells
 
     def _mend(self, odd: dict[int, str], last_regular: int) -> dict[int, list[str]]:
         """A row of another length is fine if all that is extra is empty, or if it is a footer."""
@@ -109,19 +139,22 @@ class _Body:
                 raise self._open_quote(line) from None
             closing = line > last_regular and len(cells) < width and is_remark(cells or [""], width)
             if filled(cells[width:]) or (len(cells) < width and filled(cells) and not closing):
-                raise InputError(
-                    f"{self.path}, line {line} has {counted(len(cells), 'cell')}, but the header "
-                    f"on line {self.header[0]} names {counted(width, 'column')}."
-                )
+                raise self._wrong_length(line, len(cells))
             mended[line] = (cells + [""] * width)[:width]
         return mended
 
-    def _refuse_swallowed_rows(self, cells: pd.DataFrame) -> None:
+    def _refuse_swallowed_rows(self, table: pa.Table, lines: np.ndarray) -> None:
         """A stray quote turns the rows after it into one cell, and leaves a row of good length."""
-        for _, column in cells.items():
-            for line, text in column[column.str.contains("\n", regex=False)].items():
-                if text.count(self.delimiter) >= len(self.header[1]) - 1:
-                    raise self._open_quote(line)
+        for column in table.columns:
+            for row in np.flatnonzero(pc.match_substring(column, "\n")):
+                if column[row].as_py().count(self.delimiter) >= len(self.header[1]) - 1:
+                    raise self._open_quote(lines[row])
+
+    def _wrong_length(self, line: object, cells: int) -> InputError:
+        return InputError(
+            f"{self.path}, line {line} has {counted(cells, 'cell')}, but the header on line "
+            f"{self.header[0]} names {counted(len(self.header[1]), 'column')}."
+        )
 
     def _open_quote(self, line: object) -> InputError:
         return InputError(f"{self.path}, line {line} has quotes that do not pair up.")

@@ -1,6 +1,6 @@
 """Finding the tables under some paths, and opening each by its format."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from matchad.cohort.names import DATA
 from matchad.cohort.readers.delimited import open_delimited
-from matchad.cohort.readers.sheet import HEAD, Sheet, filled, find_header
+from matchad.cohort.readers.sheet import HEAD, EmptyTable, Sheet, filled, find_header, in_memory
 from matchad.errors import InputError, listing
 from matchad.files import existing
 
@@ -62,7 +62,7 @@ def _open_workbook(path: Path) -> Sheet:
     cells = cells.loc[header[0] + 1 :]
     if filled(cells.iloc[:, len(header[1]) :].to_numpy().ravel().tolist()):
         notes.append(f"Skipped cells of {path.name} to the right of its last header.")
-    return Sheet(path, header, lambda positions: cells.iloc[:, positions], notes)
+    return Sheet(path, header, in_memory(cells), notes)
 
 
 def _open_parquet(path: Path) -> Sheet:
@@ -73,14 +73,19 @@ def _open_parquet(path: Path) -> Sheet:
     except pa.ArrowInvalid:
         raise InputError(f"{path} is not a Parquet file, or it is damaged.") from None
 
-    def body(positions: list[int]) -> pd.DataFrame:
+    def body(positions: list[int], rows: int) -> Iterator[pd.DataFrame]:
+        wanted, line = [names[i] for i in positions], 1
         try:
-            table = pyarrow.parquet.read_table(path, columns=[names[i] for i in positions])
-            text = pa.table([column.cast(pa.string()) for column in table], table.column_names)
-        except pa.ArrowException as error:
+            with pyarrow.parquet.ParquetFile(path, pre_buffer=False) as file:
+                for batch in file.iter_batches(rows, columns=wanted):
+                    text = pa.table([own.cast(pa.string()) for own in batch.columns], wanted)
+                    cells: pd.DataFrame = text.to_pandas().fillna("")
+                    yield cells.set_axis(cells.index + line)
+                    line += len(cells)
+        except (pa.ArrowException, OSError) as error:
             raise InputError(f"{path} cannot be read as a flat table: {error}.") from None
-        cells: pd.DataFrame = text.to_pandas().fillna("")
-        return cells.set_axis(cells.index + 1)
+        if line == 1:
+            raise EmptyTable(f"{path} has no rows under a header.")
 
     # pandas stores an index without a name under this one.
     return Sheet(path, (0, ["" if n == "__index_level_0__" else n.strip() for n in names]), body)

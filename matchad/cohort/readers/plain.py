@@ -51,7 +51,13 @@ def read_plain(sheets: Sequence[Sheet], settings: ReadSettings, screen: bool) ->
     resolved = roles | {"keep": tuple(keep), "categorical": tuple(categorical)}
     blocks = {name: blocks[name] for name in frame.columns}
     table = Table(
-        keyed, frame, blocks, settings.model_copy(update=resolved), account, places=whole.places
+        keyed,
+        frame,
+        blocks,
+        settings.model_copy(update=resolved),
+        account,
+        places=whole.places,
+        roles=roles,
     )
     if settings.visits == "first":
         later = pd.Series(table.people).duplicated()

@@ -1,6 +1,7 @@
 """The file beside a prepared table, which holds what its CSV cannot: blocks, stages and assays."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -34,6 +35,11 @@ def description_path(table: Path) -> Path:
     return table.with_suffix(".matchad.json")
 
 
+def _unquoted(column: pd.Series) -> pd.Series:
+    quoted = column.str.startswith("'").any()
+    return column.str.replace(_QUOTED, r"\1", regex=True) if quoted else column
+
+
 def read_prepared(sheet: Sheet, settings: ReadSettings, screen: bool) -> Table:
     """Read a table that ``prepare`` wrote. Options given now override those given then."""
     path = description_path(sheet.path)
@@ -45,10 +51,9 @@ def read_prepared(sheet: Sheet, settings: ReadSettings, screen: bool) -> Table:
         ) from None
     source = described.source
 
-    def unquoted(positions: list[int]) -> pd.DataFrame:
-        return sheet.body(positions).apply(
-            lambda column: column.str.replace(_QUOTED, r"\1", regex=True)
-        )
+    def unquoted(positions: list[int], rows: int) -> Iterator[pd.DataFrame]:
+        for cells in sheet.body(positions, rows):
+            yield cells.apply(_unquoted)
 
     header = sheet.header[0], [re.sub(_QUOTED, r"\1", name) for name in sheet.header[1]]
     restored = replace(sheet, header=header, body=unquoted)

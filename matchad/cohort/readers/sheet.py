@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,9 @@ import pandas as pd
 from matchad.cohort.cells import refuse_unsure_points
 from matchad.cohort.names import bare
 from matchad.errors import InputError, listing
+from matchad.limits import check_size
 
+PIECE_CELLS = 2**22
 HEAD = 30
 """The delimiter and the header are looked for in this many rows."""
 UNNAMED = "unnamed column "
@@ -47,10 +49,12 @@ class Sheet:
 
     path: Path
     header: Row
-    body: Callable[[list[int]], pd.DataFrame]
-    """Reads the columns at these positions, indexed by line number."""
+    body: Callable[[list[int], int], Iterator[pd.DataFrame]]
+    """Reads the columns at these positions, about so many rows at a time, indexed by line."""
     notes: list[str] = field(default_factory=list)
     semicolons: bool = False
+    ends: bool = True
+    """False for a piece that more rows follow."""
 
     @property
     def name(self) -> str:
@@ -70,14 +74,14 @@ class Sheet:
                 f"{listing(repeated)}. Rename or remove the copies."
             )
         positions = [i for i, name in enumerate(names) if name in wanted]
-        cells = self.body(positions).set_axis([names[i] for i in positions], axis="columns")
-        blank = np.ones(len(cells), dtype=bool)
-        for _, column in cells.items():
-            blank[blank] = column[blank].str.strip(_BLANK) == ""
-            if not blank.any():
-                break
-        cells, end = cells[~blank], int((~blank).sum())
-        while end > 1 and is_remark(cells.iloc[end - 1].tolist(), len(names)):
+        parts, rows = [], 0
+        check_size(self.path, rows, len(positions))
+        for part in self.body(positions, 1 + 4 * PIECE_CELLS // max(1, len(positions))):
+            parts.append(_without_blanks(part))
+            check_size(self.path, rows := rows + len(parts[-1]), len(positions))
+        cells = pd.concat(parts).set_axis([names[i] for i in positions], axis="columns")
+        end = len(cells)
+        while self.ends and end > 1 and is_remark(cells.iloc[end - 1].tolist(), len(names)):
             end -= 1
         if end < len(cells):
             self.notes.append(
@@ -90,6 +94,35 @@ class Sheet:
         if self.semicolons:
             refuse_unsure_points(cells)
         return cells
+
+    def pieces(self) -> Iterator["Sheet"]:
+        """Sheets that hold the rows in turn. Each is long enough to show its decimal mark."""
+        width = len(self.header[1])
+        check_size(self.path, 0, width)
+        rows = 1 + PIECE_CELLS // width
+        parts = map(_without_blanks, self.body(list(range(width)), rows))
+        held = next(parts)
+        for part in parts:
+            if min(len(held), len(part)) < rows / 8:
+                held = pd.concat([held, part])
+            else:
+                yield replace(self, body=in_memory(held), ends=False)
+                held = part
+        yield replace(self, body=in_memory(held))
+
+
+def in_memory(cells: pd.DataFrame) -> Callable[[list[int], int], Iterator[pd.DataFrame]]:
+    """A ``Sheet.body`` of cells that have been read."""
+    return lambda positions, _: iter([cells.iloc[:, positions]])
+
+
+def _without_blanks(cells: pd.DataFrame) -> pd.DataFrame:
+    blank = np.ones(len(cells), dtype=bool)
+    for _, column in cells.items():
+        blank[blank] = column[blank].str.strip(_BLANK) == ""
+        if not blank.any():
+            return cells
+    return cells[~blank]
 
 
 def find_header(path: Path, head: list[Row]) -> tuple[Row, list[str]]:

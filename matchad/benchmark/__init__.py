@@ -1,0 +1,1 @@
+"""Times the commands and their Python counterparts on simulated cohorts."""

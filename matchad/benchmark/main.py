@@ -1,0 +1,100 @@
+"""Runs each task in a process of its own, and prints its time, its peak memory and the ratios."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import pandas as pd
+
+from matchad.scoring.rates import rates
+from matchad.settings import METHODS
+
+_SIZES = "300x219,5000x219,50000x219,500000x219,300x20000"
+_MOST_FOR_ALL_METHODS = 5000
+_COMMAND, _CALL = ["-m", "matchad"], ["-m", "matchad.benchmark.calls"]
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description="Time matchad on simulated cohorts.")
+    parser.add_argument("--sizes", default=_SIZES, help=f"subjects x features (default: {_SIZES})")
+    parser.add_argument(
+        "--methods",
+        help=f"besides matchad (default: all up to {_MOST_FOR_ALL_METHODS} subjects, then dssl)",
+    )
+    options = parser.parse_args(argv)
+    starts = ["-c", "import torch"], [*_COMMAND, "--help"]
+    torch, asking = (min(_run(own, Path())[0] for _ in range(3)) for own in starts)
+    print(f"import torch: {torch:.2f} s. --help takes {asking / torch:.2f} times that.\n")
+    print("| Size | Task | Command, s | GB | Python, s | GB | Kappa |\n" + "|---" * 7 + "|")
+    times = {size: dict(_measure(size, options.methods)) for size in options.sizes.split(",")}
+
+    print()
+    for size, own in times.items():
+        report = own["train, with the report"][0] / own["train matchad"][0]
+        one = own["predict one"][0] / torch
+        print(f"{size}: with the report, train takes {report:.2f} times as long.", end=" ")
+        print(f"One prediction takes {one:.2f} times the import of torch.")
+    for small, large in pairwise(times):
+        if small.partition("x")[2] == large.partition("x")[2]:
+            for task in (task for task in times[large] if task in times[small]):
+                command, call = (
+                    b / a for a, b in zip(times[small][task], times[large][task], strict=True)
+                )
+                print(f"{small} to {large}, {task}: {command:.1f} times; in Python, {call:.1f}.")
+
+
+def _measure(size: str, methods: str | None) -> Iterator[tuple[str, tuple[float, float]]]:
+    """Prints a row for each task. Yields its seconds as a command, and as a call."""
+    small = int(size.partition("x")[0]) <= _MOST_FOR_ALL_METHODS
+    others = METHODS if small else ["dssl"]
+    with tempfile.TemporaryDirectory() as name:
+        _run([*_CALL, "cohort", size], folder := Path(name))
+        for task, (command, call) in _tasks(others if methods is None else methods.split(",")):
+            seconds, memory, _ = _run([*_COMMAND, *command.split()], folder)
+            _, call_memory, printed = _run([*_CALL, *call.split()], folder)
+            kappa = _kappa(folder, command.split()[-1]) if task.startswith("train") else ""
+            figures = f"{seconds:.1f} | {memory:.2f} | {float(printed):.2f} | {call_memory:.2f}"
+            print(f"| {size} | {task} | {figures} | {kappa} |", flush=True)
+            yield task, (seconds, float(printed))
+
+
+def _tasks(methods: Sequence[str]) -> Iterator[tuple[str, tuple[str, str]]]:
+    """Each task's command line, and its call in ``calls``."""
+    yield "prepare", ("prepare cohort.csv --out prepared.csv", "prepare -")
+    for method in filter(None, dict.fromkeys(["matchad", *methods])):
+        command = f"train cohort.csv --no-report --method {method} --out {method}"
+        yield f"train {method}", (command, f"fit {method}")
+    yield "train, with the report", ("train cohort.csv --out report", "analyse matchad")
+    yield "predict one", ("predict matchad one.csv", "predict one")
+    yield "predict all", ("predict matchad cohort.csv", "predict all")
+    options = "--methods logistic_regression --budgets 1 --draws 1 --feature-sets all --jobs 1"
+    command = f"evaluate cohort.csv --no-report {options}"
+    yield "evaluate, one draw", (command, "evaluate logistic_regression")
+
+
+def _run(arguments: list[str], folder: Path) -> tuple[float, float, bytes]:
+    """Seconds, peak memory in GB, and standard output."""
+    start = time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, *arguments], cwd=folder, stdout=subprocess.PIPE
+    ) as child:
+        printed = child.stdout.read() if child.stdout else b""
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"This failed: python {' '.join(arguments)}")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return time.perf_counter() - start, usage.ru_maxrss * unit / 1e9, printed
+
+
+def _kappa(folder: Path, run: str) -> str:
+    """On the labels that the cohort's file lacks."""
+    truth = pd.read_csv(folder / "hidden.csv", usecols=["label"])["label"]
+    stage = pd.read_csv(folder / run / "predictions.csv", usecols=["stage"])["stage"]
+    counts = pd.crosstab(truth, stage)
+    return f"{rates(counts.reindex(columns=counts.index, fill_value=0).to_numpy())['kappa']:.3f}"
