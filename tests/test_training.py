@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 from pytorch_lightning import Callback, Trainer
 from sklearn.metrics import cohen_kappa_score
 
@@ -35,14 +34,6 @@ def test_the_printed_propagation_term_is_the_residual_of_a_fixed_point(xy):
     terms = module.joint_terms(batch)
     assert (terms["propagation"] < 1e-9).all() and (terms["transport"] > 0).all()
     assert module.term_weights["smoothness"] == 0
-
-
-def test_a_step_makes_no_tensor_on_the_default_device(xy):
-    """With meta as the default, such a tensor clashes with the data as it would on a GPU."""
-    module, batch = untrained(xy)
-    with torch.device("meta"):
-        terms = module.joint_terms(batch)
-    assert all(term.device.type == "cpu" for term in terms.values())
 
 
 @pytest.mark.parametrize(("method", "least"), [("matchad", 0.35), ("paper", 0.1)])

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 import matchad
 from matchad.cohort.simulate.table import simulate_table
@@ -42,8 +43,6 @@ def _call(name: str, argument: str) -> Callable[[], object]:
         return partial(write_cohort, *map(int, argument.split("x")))
     if name == "prepare":
         return partial(prepare, DataSettings(data=(Path("cohort.csv"),)), Path("prepared.csv"))
-    import pyarrow
-
     x = pd.read_parquet("cohort.parquet")
     y = x.pop("label")
     pyarrow.default_memory_pool().release_unused()

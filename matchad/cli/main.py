@@ -35,6 +35,8 @@ def run(argv: list[str] | None = None) -> NoReturn:
     """``main`` as a whole process."""
     # Looking for cycles among the libraries' many objects slows their import, and the exit.
     gc.set_threshold(100_000)
+    # Huge pages for torch's large tensors, whose first touch otherwise rivals their arithmetic.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     code = main(argv)
     gc.freeze()
     sys.exit(code)

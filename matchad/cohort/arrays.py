@@ -1,10 +1,13 @@
 """Tables and columns that are in memory already, as scikit-learn's users pass them."""
 
+import re
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 
 from matchad.cohort.cohort import Cohort, build_cohort
@@ -48,7 +51,8 @@ def as_frame(X: Rows) -> pd.DataFrame:
         try:
             X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False))
         except ValueError as error:
-            raise InputError(str(error).partition("\narray=")[0]) from None
+            # Its message can print the whole array.
+            raise InputError(re.sub(r"(?s):\narray=.*\]\.\n", ". ", str(error))) from None
     if X.empty:
         raise InputError("X has no rows or no columns.")
     names = [str(name) for name in X.columns] if has_names(X) else positional_names(X.shape[1])
@@ -65,6 +69,9 @@ def as_column(values: ArrayLike, name: str, rows: int) -> pd.Series:
         values = np.asarray(values, dtype=object)
         if values.ndim == 0 or values.size != len(values):
             raise InputError(f"{name} should be a 1d array with a value for each row of X.")
+        if values.ndim > 1 and name == "y":
+            message = "A column-vector y was passed when a 1d array was expected."
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
         values = values.ravel()
     column = pd.Series(values, name=name).reset_index(drop=True)
     if len(column) != rows:

@@ -136,7 +136,7 @@ def _floats(column: pd.Series) -> np.ndarray:
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(float, na_value=np.nan)
     # Arrow, unlike pandas.to_numeric, gives back the very float that was written.
-    text = pa.array(column.astype("str"))
+    text = pa.array(column.array if column.dtype == "str" else column.astype("str"))
     try:
         numbers = pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())
     except pa.ArrowInvalid:  # some cell is no plain number, and finding which takes far longer

@@ -71,7 +71,7 @@ def build_cohort(table: Table) -> Cohort:
     if len(present) == 1:
         raise InputError(
             f"Column {table.labels.name!r} has one stage only, {stages.names[present[0]]!r}. "
-            "Label at least two. Empty cells and -1 count as unlabelled."
+            "Training takes more than one class. Empty cells and -1 count as unlabelled."
         )
     if len(np.unique(people[labels != UNLABELLED])) < 2:
         raise InputError("All labels belong to one subject. Label at least two.")

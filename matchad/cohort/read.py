@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from matchad.cohort.cells import keys
 from matchad.cohort.cohort import Cohort, build_cohort
@@ -36,7 +37,9 @@ class Opened:
 
 def read_cohort(settings: DataSettings) -> Cohort:
     """The cohort in the files that ``settings`` name."""
-    return build_cohort(read_table(settings.data, settings.reading))
+    cohort = build_cohort(read_table(settings.data, settings.reading))
+    pa.default_memory_pool().release_unused()  # the files' text, which outweighs the numbers
+    return cohort
 
 
 def input_files(paths: Sequence[Path]) -> list[Path]:

@@ -80,8 +80,8 @@ def read_stages(labels: pd.Series, order: Sequence[Label] = ()) -> tuple[Stages,
     if len(stages) > limits.STAGES:
         raise InputError(
             f"Column {labels.name!r} has {len(stages):,} different labels "
-            f"({listing(stages.names, 3)}), and the limit is {limits.STAGES}. Group a score into "
-            "stages first."
+            f"({listing(stages.names, 3)}), and the limit is {limits.STAGES}. Group a "
+            "continuous score into stages first."
         )
     return stages, stages.encode(labels)
 

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
-from torch_geometric.utils import to_undirected
 
 from matchad.nn.index import nearest_others
 from matchad.nn.neighbors import affinity, bandwidth, distances
@@ -48,7 +47,7 @@ class KNNGraph(nn.Module):
         edges = torch.stack([near.flatten(), targets])
         if not self.symmetric:
             return Graph(edges, w.flatten(), (w / w.sum(1, keepdim=True)).flatten())
-        edges, w = to_undirected(edges, w.flatten(), members * n, reduce="mean")
+        edges, w = _both_ways(edges, w.flatten(), members * n)
         return Graph(edges, w, gcn_norm(edges, w, members * n, add_self_loops=False)[1])
 
 
@@ -64,6 +63,16 @@ def _neighbours(z: Tensor, k: int) -> tuple[Tensor, Tensor]:
         return found.indices, squares.clamp_min(1e-12).sqrt()
     near = nearest_others(z, k)
     return near, torch.cat([distances(own, own, rows) for own, rows in zip(z, near, strict=True)])
+
+
+def _both_ways(edges: Tensor, w: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
+    """Add each edge's reverse. A mutual pair then stands twice, at half of its weight.
+
+    Merging the copies would give a size that only a device sync could tell.
+    """
+    forward, backward = (edges[0] * nodes + edges[1]).sort().values, edges[1] * nodes + edges[0]
+    mutual = forward[torch.searchsorted(forward, backward).clamp_max(len(w) - 1)] == backward
+    return torch.cat([edges, edges.flip(0)], dim=1), torch.where(mutual, w / 2, w).repeat(2)
 
 
 class Propagation(MessagePassing):

@@ -11,6 +11,7 @@ from matchad.cohort.readers.prepared import Description, description_path
 from matchad.cohort.stages import UNLABELLED, Stages, read_stages
 from matchad.cohort.table import Table
 from matchad.errors import InputError, listing
+from matchad.files import check_writable
 from matchad.runs.folder import write_json
 from matchad.runs.tables import write_csv
 from matchad.settings import DataSettings
@@ -32,6 +33,7 @@ def prepare(settings: DataSettings, out: Path) -> tuple[Table, Stages]:
         raise InputError(
             f"{out} exists and is an input or was not written by prepare. Choose another --out."
         )
+    check_writable(out.parent)
     table = read_table(settings.data, settings.reading)
     stages, labels = read_stages(table.labels, table.settings.stages)
     note_blanks(table, labels)

@@ -21,6 +21,7 @@ from matchad.errors import InputError, counted
 
 _SAMPLE_BYTES = 2**25  # the encoding is judged from this much of a file
 _BLOCK_BYTES = 2**23
+_HEAD_CHARACTERS = 2**18
 
 
 def open_delimited(path: Path) -> Sheet:
@@ -38,7 +39,9 @@ def open_delimited(path: Path) -> Sheet:
     if decoded is None or "\0" in str(decoded):
         raise InputError(f"{path} is not a text table. Save it as CSV.")
     lines = list(islice(io.StringIO(str(decoded), newline=""), 2 * HEAD))
-    head = "".join(islice(filter(str.strip, lines), HEAD))
+    # Very wide rows are slow to judge, and a few of them are enough.
+    most = min(HEAD, max(5, _HEAD_CHARACTERS // max(map(len, lines), default=1)))
+    head = "".join(islice(filter(str.strip, lines), most))
     dialect = clevercsv.Detector().detect(head, delimiters=",;\t| ") if head else None
     if dialect is None or not dialect.delimiter:
         raise InputError(f"{path} has no columns split by commas, semicolons, tabs or spaces.")

@@ -1,0 +1,117 @@
+"""Devices and processes. The meta device stands in for a GPU: it mixes with no other device, and
+has no values to read back."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from matchad import MatchAD
+from matchad.cohort.arrays import cohort_of
+from matchad.cohort.simulate.table import simulate_table
+from matchad.settings import METHODS, FitSettings
+from matchad.training.datamodule import Batch, CohortDataModule
+from matchad.training.fit import module_for
+
+FAMILIES = ["matchad", "paper", "dssl"]
+
+
+def ready(xy, method):
+    data = CohortDataModule(cohort_of(*xy), FitSettings(method=method))
+    data.setup("fit")
+    module = module_for(data)
+    module.configure_model()
+    module.on_train_epoch_start()
+    return module, data.batches(module.parts.pretrain_epochs)[0]
+
+
+def terms(module, batch):
+    return module.joint_terms(batch) if hasattr(module, "joint_terms") else module.terms(batch, 0)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_step_makes_no_tensor_on_the_default_device(xy, method):
+    module, batch = ready(xy, method)
+    with torch.device("meta"):
+        found = terms(module, batch)
+    assert all(term.device.type == "cpu" for term in found.values())
+
+
+def on_meta(fields):
+    moved = {name: own.to("meta") for name, own in vars(fields).items() if torch.is_tensor(own)}
+    return replace(fields, **moved)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_step_reads_nothing_back_from_its_device(xy, method):
+    module, batch = ready(xy, method)
+    data = module.to("meta").data
+    data.prepared, data.views = on_meta(data.prepared), on_meta(data.views)
+    if hasattr(module, "augment"):
+        module.augment, module.items = on_meta(module.augment), module.items.to("meta")
+    for _ in range(2):  # LaSSL's second step uses its first
+        found = terms(module, Batch(batch.rows.to("meta"), batch.labelled))
+        sum(term.sum() for term in found.values()).backward()
+    assert all(term.is_meta for term in found.values())
+
+
+@pytest.mark.parametrize("method", FAMILIES)
+def test_setting_up_makes_no_tensor_on_the_default_device(xy, method):
+    data = CohortDataModule(cohort_of(*xy), FitSettings(method=method))
+    with torch.device("meta"):
+        data.setup("fit")
+        batch = data.batches(0)[0]
+    assert data.inputs(batch.rows).isfinite().all() and data.views.seeds.isfinite().all()
+
+
+def test_a_run_begun_on_a_gpu_resumes_and_predicts_on_a_cpu(cli, table, monkeypatch):
+    table.to_csv("t.csv", index=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.serialization, "location_tag", lambda _: "cuda:0")
+        assert cli("train", "t.csv", "--out", "run").code == 0
+    assert b"cuda:0" in Path("run/last.ckpt").read_bytes()
+    assert cli("predict", "run", "t.csv").code == 0
+    before = Path("run/predictions.csv").read_text()
+    Path("run/metrics.json").unlink()
+    assert cli("train", "--resume", "run", full=True).code == 0
+    assert Path("run/predictions.csv").read_text() == before
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="takes a GPU")
+@pytest.mark.parametrize("method", FAMILIES)
+def test_a_gpu_learns_as_the_cpu_does(method):
+    table = simulate_table(1000, seed=0, labelled=0.5)
+    x, y = table.drop(columns=["id", "label"]), table["label"]
+    cpu, gpu = (MatchAD(method, accelerator=where).fit(x, y) for where in ("cpu", "gpu"))
+    assert abs(cpu.metrics_["out_of_fold"]["kappa"] - gpu.metrics_["out_of_fold"]["kappa"]) < 0.1
+    gpu.save("model.ckpt")
+    np.testing.assert_array_equal(MatchAD.load("model.ckpt").predict(x), gpu.predict(x))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
+def test_two_processes_reach_the_kappa_of_one(cli):
+    simulate_table(1600, seed=0, labelled=1).assign(site=np.arange(1600) % 3).to_csv(
+        "t.csv", index=False
+    )
+    options = ["t.csv", "--keep-labels", "200", "--no-report", "--model.rounds", "2"]
+    assert cli("train", *options, full=True).code == 0
+    command = [sys.executable, "-m", "matchad", "train", *options, "--trainer.devices", "2"]
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
+    done = subprocess.run(command, env=loopback, check=True, capture_output=True, timeout=240)
+
+    one, two = sorted(Path("lightning_logs").iterdir())
+    assert done.stdout.count(b"Read t.csv") == 1
+    assert len({own.name.split(".")[-2] for own in two.glob("events.*")}) == 1  # the process id
+    scores = [json.loads((run / "metrics.json").read_text()) for run in (one, two)]
+    for name in "masked", "out_of_fold", "sites_held_out":
+        assert scores[1][name]["kappa"] == pytest.approx(scores[0][name]["kappa"], abs=0.02)
+    assert scores[1]["masked"]["kappa"] > 0.35
+    alone, shared = (pd.read_csv(run / "predictions.csv") for run in (one, two))
+    assert len(shared) == 1600 and not alone.equals(shared)  # the second process drew batches too
