@@ -156,11 +156,11 @@ def test_alpha_and_k_are_swept_without_training_again(visits, monkeypatch):
     fits, train = [], cells.run_trainer
     monkeypatch.setattr(cells, "run_trainer", lambda data: fits.append(data) or train(data))
     options = {"methods": "no_graph", "budgets": 1, "draws": 1, "feature_sets": "all", **QUICK}
-    result = matchad.evaluate(**visits, sweep=["alpha=0,0.15,0.9", "k", "steps=2,3"], **options)
+    result = matchad.evaluate(**visits, sweep=["alpha=0,0.1,0.9", "k", "steps=2,3"], **options)
     assert [data.settings.model.steps for data in fits] == [2, 1, 3]
     p = result.predictions.groupby(["method", "setting", "value"])["p_0"].agg(list)
     assert p["matchad", "alpha", "0.0"] == pytest.approx(p["no_graph", "", ""])
-    assert p["matchad", "alpha", "0.15"] == p["matchad", "k", "15"] == p["matchad", "", ""]
+    assert p["matchad", "alpha", "0.1"] == p["matchad", "k", "15"] == p["matchad", "", ""]
     assert len({tuple(p["matchad", "k", k]) for k in ("5", "10", "15", "20", "25", "30")}) == 6
 
 

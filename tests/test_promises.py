@@ -13,7 +13,7 @@ from matchad import MatchAD
 from matchad.cohort.cohort import build_cohort
 from matchad.cohort.simulate.table import simulate_table
 from matchad.cohort.table import Table
-from matchad.settings import FitSettings
+from matchad.settings import METHODS, FitSettings
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.fit import fit
 from matchad.training.verdicts import judge
@@ -102,14 +102,14 @@ def tensors(value):
             yield from tensors(item)
 
 
-@pytest.mark.parametrize("method", ["matchad", "paper"])
+@pytest.mark.parametrize("method", METHODS)
 def test_no_shared_file_holds_a_subjects_id_or_row(cli, method):
     table = simulate_table(211, seed=0, labelled=0.5).drop(columns=["sex", "apoe"])
     table["remark"] = "private-" + table["id"]
     table["clinic"] = ["north", "south"] * 105 + ["private-clinic"]
     table.drop(columns="age").to_csv("cohort.csv", index=False)
     table[["id", "age"]][1:].to_csv("ages.csv", index=False)
-    options = ["--method", method, "--model.pretrain_epochs", 2]
+    options = ["--method", method, *["--model.pretrain_epochs", 2] * (method == "paper")]
     assert cli("train", "cohort.csv", "ages.csv", "--out", "run", *options, report=True).code == 0
 
     per_subject = {"predictions", "displacement", "reasons", "step_1", "step_2"}
@@ -117,7 +117,7 @@ def test_no_shared_file_holds_a_subjects_id_or_row(cli, method):
         assert b"sim0-" not in path.read_bytes() and b"private-" not in path.read_bytes(), path
     model = MatchAD.load("run/model.ckpt").model_
     prepared = model.pipeline(model.schema.conform(table).frame).x
-    z = model.network(prepared * model.weights.feature_weights[:, None]).transpose(0, 1).flatten(1)
+    z = model.weights.read(model.network, prepared, 3)[0]
     for name in "model.ckpt", "last.ckpt":
         for tensor in tensors(torch.load(f"run/{name}", weights_only=True)):
             assert 211 not in tensor.shape

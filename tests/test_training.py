@@ -96,7 +96,7 @@ def test_a_settled_member_stays_as_it_is_while_others_train(xy):
             super().on_train_epoch_end(trainer, module)
             module.settled[0] = True
 
-    seen, model = Settle(), {"rounds": 2, "steps": 3, "tolerance": 1e-9}
+    seen, model = Settle(), {"rounds": 2, "steps": 3, "tolerance": 1e-9, "alpha": 0.9}
     fit(CohortDataModule(build_cohort(Table.of(*xy)), FitSettings(model=model)), [seen])
     assert (seen.epochs[0] != seen.epochs[1]).any((1, 2)).tolist() == [False] + [True] * 5
 

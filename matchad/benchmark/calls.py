@@ -52,8 +52,9 @@ def _call(name: str, argument: str) -> Callable[[], object]:
     for module in ("analysis.analyse", "evaluation.evaluate"):
         import_module(f"matchad.{module}")
     if name == "evaluate":
-        options = {"methods": [argument], "budgets": [1], "draws": 1, "feature_sets": ["all"]}
-        return partial(matchad.evaluate, x, y, jobs=1, **options)
+        return lambda: matchad.evaluate(
+            x, y, jobs=1, methods=[argument], budgets=[1], draws=1, feature_sets=["all"]
+        )
     return partial(getattr(matchad.MatchAD(argument), name), x, y)
 
 

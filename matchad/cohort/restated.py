@@ -59,7 +59,7 @@ def without_restated(
 def _hopeless(sample: pd.DataFrame, sides: list[tuple[str, np.ndarray]]) -> pd.Index:
     """Numeric columns whose AUROC at every boundary is too near a half for such a kappa."""
     ranks = sample.select_dtypes("number").rank(pct=True)
-    above = np.array([side for _, side in sides]).reshape(-1, len(sample))
+    above = np.array([side for _, side in sides], bool).reshape(-1, len(sample))
     values, seen = ranks.fillna(0).to_numpy(), ranks.notna().to_numpy(float)
     high, low = (side @ values / (side @ seen).clip(1) for side in (above, ~above))
     return ranks.columns[(np.abs(high - low) < 0.25).all(axis=0)]

@@ -77,7 +77,7 @@ def _run_own(method: Own, cell: Cell, labels: np.ndarray) -> Answers:
     settings = method.settings.model_copy(update={"seed": seed})
     # Members that are blind to a fold are worth their time only where they can change a stage.
     parts = settings.model
-    alone = not parts.ensemble and parts.goal == "accuracy" and parts.calibration != "full"
+    alone = parts.goal == "accuracy" and parts.calibration != "full"
     folds = np.full(len(cohort), NO_FOLD) if alone else None
     data = CohortDataModule(replace(cohort, labels=labels[rows]), settings, folds)
     module, stages, probabilities, times = run_trainer(data), [], [], []

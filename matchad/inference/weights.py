@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from matchad.nn.network import Network, side_by_side
+from matchad.nn.network import Network
 from matchad.nn.prior import Prior
 from matchad.nn.towers import Towers
 from matchad.settings import Method, ModelSettings
@@ -13,25 +13,23 @@ from matchad.settings import Method, ModelSettings
 
 @dataclass(frozen=True)
 class GraphWeights:
-    """MATCH-AD's encoders, and the prior that seeds its graph."""
+    """MATCH-AD's encoder, and the prior that seeds its graph. Both take weighted features."""
 
     feature_weights: Tensor
-    """[members, d]. The last member saw every label, and the prior takes its weights."""
     encoder: dict[str, Tensor]
     prior: Prior | None
 
     def network(self, method: Method, settings: ModelSettings, stages: int) -> nn.Module:
-        members, features = self.feature_weights.shape
-        widths = [features, *settings.hidden]
-        network = Network(members, widths, settings.batch_norm, torch.Generator())
+        widths = [len(self.feature_weights), *settings.hidden]
+        network = Network(1, widths, settings.batch_norm, torch.Generator())
         network.load_state_dict(self.encoder)
         return network
 
     def read(self, network: nn.Module, x: Tensor, stages: int) -> tuple[Tensor, Tensor]:
         """The embedding [n, e] and the seeds [1, n, stages]."""
-        weights = self.feature_weights.to(x)
-        seeds = self.prior(x * weights[-1]) if self.prior else x.new_ones(len(x), stages) / stages
-        return side_by_side(network(x * weights[:, None])), seeds[None]
+        x = x * self.feature_weights.to(x)
+        seeds = self.prior(x) if self.prior else x.new_ones(len(x), stages) / stages
+        return network(x[None])[0], seeds[None]
 
 
 @dataclass(frozen=True)
@@ -49,4 +47,4 @@ class TowerWeights:
     def read(self, network: nn.Module, x: Tensor, stages: int) -> tuple[Tensor, Tensor]:
         """The embedding [n, e] and each tower's probabilities [towers, n, stages]."""
         z, log_p = network(x[None, :, self.items])
-        return side_by_side(z[:, 0]), log_p[:, 0].exp()
+        return torch.cat(tuple(z[:, 0]), dim=1), log_p[:, 0].exp()

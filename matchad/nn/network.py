@@ -73,8 +73,3 @@ class Autoencoder(nn.Module):
         """The embedding and the reconstruction of ``x`` [members, n, d]."""
         z = self.encoder(x)
         return z, self.decoder(z)
-
-
-def side_by_side(z: Tensor) -> Tensor:
-    """The members' embeddings [members, n, e] as one, [n, members * e]."""
-    return z.transpose(0, 1).flatten(1)

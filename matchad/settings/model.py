@@ -44,13 +44,11 @@ class ModelSettings(Settings):
     """normalise batches between layers"""
     corruption: float = Field(0.25, ge=0, lt=1)
     """share of input cells swapped with another subject's"""
-    ensemble: bool = True
-    """build the final graph on all members' embeddings, not on the last member's alone"""
     k: int = Field(15, ge=1)
     """neighbours of each subject in the graph"""
     symmetric: bool = False
     """symmetric graph (eq. 6 and 7), not a directed one with rows that sum to 1"""
-    alpha: float = Field(0.15, ge=0, le=0.99)
+    alpha: float = Field(0.1, ge=0, le=0.99)
     """weight of the neighbours against a subject's own seed"""
     calibration: Calibrating = "full"
     """what is fitted to the out-of-fold answers: full (a temperature, and a bias for each stage),
@@ -116,7 +114,6 @@ _PAPER: dict[str, Any] = {
     "prior": False,
     "batch_norm": True,
     "corruption": 0.0,
-    "ensemble": False,
     "symmetric": True,
     "alpha": 0.2,
     "calibration": "none",
@@ -136,7 +133,6 @@ _PAPER: dict[str, Any] = {
 _TOWERS: dict[str, Any] = {
     "feature_weights": False,
     "prior": False,
-    "ensemble": False,
     "calibration": "temperature",
     "goal": "accuracy",
     "hidden": (128, 64),

@@ -131,9 +131,9 @@ class MatchADModule(CohortModule):
         return stage_cohort(z, views, self.parts, self.data.team)
 
     def kept_weights(self) -> GraphWeights:
-        views, kept = self.data.views, slice(None) if self.parts.ensemble else slice(-1, None)
-        encoder = {name: t[kept] for name, t in self.autoencoder.encoder.state_dict().items()}
-        return GraphWeights(views.feature_weights[kept], encoder, views.prior)
+        views, weights = self.data.views, self.autoencoder.encoder.state_dict()
+        encoder = {name: values[-1:] for name, values in weights.items()}
+        return GraphWeights(views.feature_weights[-1], encoder, views.prior)
 
     def glance(self) -> Staging:
         # A sample's statistics must not replace the cohort's in batch normalisation.

@@ -9,7 +9,6 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from matchad.nn.graph import Graph, KNNGraph, Propagation
-from matchad.nn.network import side_by_side
 from matchad.nn.objective import normalised
 from matchad.settings import ModelSettings
 from matchad.training.team import Team
@@ -20,8 +19,6 @@ from matchad.training.views import Views
 class Staging:
     """Each member's answer for every row. The last member's is the final model's."""
 
-    embedding: Tensor
-    """[n, e], of the final graph."""
     each: Tensor
     """[members, n, e]: each member's own embedding."""
     raw: Tensor
@@ -29,11 +26,14 @@ class Staging:
     reached: Tensor
     """[members, n]: whether the row's part of the graph has a label."""
 
+    @property
+    def embedding(self) -> Tensor:
+        """[n, e], of the final graph."""
+        return self.each[-1]
+
     def take(self, rows: np.ndarray) -> "Staging":
         """For some of the rows."""
-        return Staging(
-            self.embedding[rows], self.each[:, rows], self.raw[:, rows], self.reached[:, rows]
-        )
+        return Staging(self.each[:, rows], self.raw[:, rows], self.reached[:, rows])
 
 
 def reported(values: Tensor, folds: np.ndarray) -> Tensor:
@@ -47,17 +47,15 @@ def reported(values: Tensor, folds: np.ndarray) -> Tensor:
 def stage_cohort(z: Tensor, views: Views, settings: ModelSettings, team: Team) -> Staging:
     """Algorithm 3 for each member, from the embeddings ``z`` [members, n, e]."""
     knn, propagation = KNNGraph(settings.k, settings.symmetric), Propagation(settings.alpha)
-    final = side_by_side(z) if settings.ensemble else z[-1]
-    embeddings = [*z[:-1], final]
 
     def spread(member: int) -> tuple[Tensor, Tensor]:
-        graph = knn(embeddings[member][None])
+        graph = knn(z[None, member])
         # In single precision a label a few hops away would round to a tie between all stages.
         f = propagation(graph, views.seeds[None, member].double(), propagation.steps_for(1e-9))
         return normalised(f[0]), _reached(graph, views.visible[member])
 
     probabilities, reached = zip(*team.map(spread, len(z)), strict=True)
-    return Staging(final, z, torch.stack(probabilities), torch.stack(reached))
+    return Staging(z, torch.stack(probabilities), torch.stack(reached))
 
 
 def _reached(graph: Graph, labelled: Tensor) -> Tensor:

@@ -77,7 +77,7 @@ class TowerModule(CohortModule):
         z, log_p = (torch.cat(parts, dim=-2) for parts in outputs)
         check_finite(log_p)
         p = normalised(log_p.double().exp().mean(0))
-        return Staging(z[-1], z, p, torch.ones(p.shape[:2], dtype=torch.bool))
+        return Staging(z, p, torch.ones(p.shape[:2], dtype=torch.bool))
 
     def kept_weights(self) -> TowerWeights:
         last = {name: values[-1:] for name, values in self.teacher.state_dict().items()}
