@@ -1,5 +1,7 @@
 """Seeded properties: what must not matter, and that odd input trains or is refused clearly."""
 
+import re
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -148,3 +150,28 @@ def test_a_damaged_file_is_read_or_refused_in_one_line(cli, layout, tries):
         path.write_bytes(whole)
         codes.add(result.code)
     assert codes == {0, 2}
+
+
+def test_a_damaged_parquet_file_is_refused_in_one_line(cli):
+    table = pd.DataFrame({"label": ["mci", "normal"], "volume": [1, 2]})
+    whole = table.to_parquet(compression=None)
+    for part in b"normal", b"volume", whole[-40:-8]:
+        Path("t.parquet").write_bytes(whole.replace(part, b"\xff" * len(part)))
+        result = cli("prepare", "t.parquet")
+        assert result.code == 2 and "t.parquet" in result.err and result.err.count("\n") == 1
+
+
+def test_a_workbook_without_sheets_is_refused(cli):
+    pd.DataFrame({"label": [0, 1], "volume": [1, 2]}).to_excel("whole.xlsx")
+    with zipfile.ZipFile("whole.xlsx") as whole, zipfile.ZipFile("t.xlsx", "w") as damaged:
+        for name in whole.namelist():
+            damaged.writestr(name, re.sub(b"<sheet .*?>", b"", whole.read(name)))
+    assert "t.xlsx cannot be read as a workbook" in cli("prepare", "t.xlsx").err
+
+
+def test_a_prepared_table_that_lost_its_ids_is_prepared_again(cli, table):
+    table.to_csv("t.csv", index=False)
+    assert cli("prepare", "t.csv").code == 0
+    pd.read_csv("cohort.csv").drop(columns="id").to_csv("cohort.csv", index=False)
+    assert cli("prepare", "cohort.csv", "--out", "again.csv").code == 0
+    assert pd.read_csv("again.csv")["id"].tolist() == list(range(1, 201))

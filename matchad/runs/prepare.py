@@ -43,7 +43,11 @@ def prepare(settings: DataSettings, out: Path) -> tuple[Table, Stages]:
         labels != UNLABELLED
     )
     roles = [role for role in _ROLES if role in table.keys]
-    if table.settings.subject is not None and table.keys["subject"].equals(table.keys["id"]):
+    if (
+        table.settings.subject
+        and "subject" in roles
+        and table.keys["subject"].equals(table.keys["id"])
+    ):
         roles.remove("subject")
     if clashes := [name for name in table.frame.columns if name.casefold() in roles]:
         raise InputError(

@@ -52,7 +52,7 @@ def _open_workbook(path: Path) -> Sheet:
         tabs = pd.read_excel(
             path, None, header=None, dtype=object, na_filter=False, engine="calamine"
         )
-    except CalamineError as error:
+    except (CalamineError, ValueError) as error:
         raise InputError(f"{path} cannot be read as a workbook: {error}.") from None
     tab = max(tabs, key=lambda name: tabs[name].size)
     cells = tabs[tab].astype("str").fillna("").set_axis(tabs[tab].index + 1)
@@ -70,7 +70,7 @@ def _open_parquet(path: Path) -> Sheet:
 
     try:
         names = pyarrow.parquet.read_schema(path).names
-    except pa.ArrowInvalid:
+    except (pa.ArrowException, OSError, UnicodeError):
         raise InputError(f"{path} is not a Parquet file, or it is damaged.") from None
 
     def body(positions: list[int], rows: int) -> Iterator[pd.DataFrame]:
@@ -79,11 +79,13 @@ def _open_parquet(path: Path) -> Sheet:
             with pyarrow.parquet.ParquetFile(path, pre_buffer=False) as file:
                 for batch in file.iter_batches(rows, columns=wanted):
                     text = pa.table([own.cast(pa.string()) for own in batch.columns], wanted)
+                    text.validate(full=True)
                     cells: pd.DataFrame = text.to_pandas().fillna("")
                     yield cells.set_axis(cells.index + line)
                     line += len(cells)
         except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{path} cannot be read as a flat table: {error}.") from None
+            reason = " ".join(str(error).split())
+            raise InputError(f"{path} cannot be read as a flat table: {reason}") from None
         if line == 1:
             raise EmptyTable(f"{path} has no rows under a header.")
 
