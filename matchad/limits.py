@@ -1,4 +1,4 @@
-"""The largest cohorts that are accepted. ``docs/performance.md`` gives the reasons."""
+"""The largest cohorts that are accepted."""
 
 from matchad.errors import InputError
 
