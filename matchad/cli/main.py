@@ -1,34 +1,15 @@
-"""The ``matchad`` command. Each subcommand imports what it needs, and checks its input first."""
+"""The ``matchad`` command as a process: its start, and its exit code."""
 
 import gc
 import io
 import os
-import shlex
 import sys
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import NoReturn
 
 from matchad.cli.arguments import parse
-from matchad.cli.stops import ReportError, reporting, resumable, terminating
-from matchad.errors import InputError, Terminated, counted
-from matchad.files import check_writable
-from matchad.runs.config import D, resolve
-from matchad.settings import (
-    DataSettings,
-    EvaluateSettings,
-    PredictSettings,
-    SimulateSettings,
-    TrainSettings,
-    validate,
-)
-
-if TYPE_CHECKING:
-    from matchad.cohort.cohort import Cohort
-    from matchad.runs.folder import RunFolder
-
-# Where Lightning, torchrun and SLURM tell a process that it is not the first.
-_RANKS = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+from matchad.cli.commands import COMMANDS
+from matchad.cli.stops import ReportError, terminating
+from matchad.errors import InputError, Terminated
 
 
 def run(argv: list[str] | None = None) -> NoReturn:
@@ -48,15 +29,8 @@ def main(argv: list[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)
-        commands: dict[str, Callable[..., None]] = {
-            "train": _train,
-            "evaluate": _evaluate,
-            "predict": _predict,
-            "prepare": _prepare,
-            "simulate": _simulate,
-        }
         with terminating():
-            commands[arguments.pop("command")](**arguments)
+            COMMANDS[arguments.pop("command")](**arguments)
     except InputError as error:
         print(f"matchad: {error}", file=sys.stderr)
         return 2
@@ -75,137 +49,3 @@ def main(argv: list[str] | None = None) -> int:
     except Terminated as stop:
         return stop.code
     return 0
-
-
-def _train(out: Path | None, config: Path | None, resume: Path | None, **options: Any) -> None:
-    folder, settings = _settings("train", TrainSettings, out, config, resume, options)
-    if settings.trainer.processes > 1 and any(os.environ.get(n, "0") != "0" for n in _RANKS):
-        from matchad.runs.train import assist
-
-        assist(settings, folder)
-        return
-    cohort = _read("train", settings, folder, out)
-
-    from matchad.cli import terminal
-    from matchad.cli.progress import Progress
-    from matchad.runs.folder import start_run
-    from matchad.runs.train import report_training, train
-    from matchad.training.datamodule import CohortDataModule
-    from matchad.training.fit import accelerator
-
-    data = CohortDataModule(cohort, settings)
-    accelerator(settings.trainer)  # a missing GPU is reported before a folder is made
-    folder = folder or start_run("train", out, settings, cohort)
-    with resumable("train", folder.path):
-        trained = train(data, folder, [Progress()])
-        terminal.show_run(trained, folder)
-        if not settings.no_report:
-            with reporting(folder.path):
-                report_training(data, trained, folder)
-            print(f"Report:      {folder.report}")
-
-
-def _evaluate(
-    out: Path | None,
-    config: Path | None,
-    resume: Path | None,
-    jobs: int,
-    cluster: str | None,
-    **options: Any,
-) -> None:
-    if jobs == 0:
-        raise InputError("--jobs cannot be 0. Leave it out to use all cores.")
-    folder, settings = _settings("evaluate", EvaluateSettings, out, config, resume, options)
-    cohort = _read("evaluate", settings, folder, out)
-
-    from matchad.cli import leaderboard
-    from matchad.evaluation.plan import make_plan
-    from matchad.evaluation.runner import on_cluster
-    from matchad.runs.evaluate import evaluate, report_evaluation
-    from matchad.runs.folder import start_run
-
-    plan = make_plan(cohort, settings)
-    with on_cluster(cluster):
-        folder = folder or start_run("evaluate", out, settings, cohort)
-        leaderboard.show_plan(plan)
-        with resumable("evaluate", folder.path, *(["--cluster", cluster] if cluster else [])):
-            result = evaluate(plan, folder, jobs, progress=True)
-            leaderboard.show_evaluation(plan, result, folder)
-            if not settings.no_report:
-                with reporting(folder.path):
-                    report_evaluation(plan, result, folder)
-                print(f"Report:      {folder.report}")
-
-
-def _settings(
-    command: str,
-    kind: type[D],
-    out: Path | None,
-    config: Path | None,
-    resume: Path | None,
-    options: dict[str, Any],
-) -> tuple["RunFolder | None", D]:
-    """The folder to resume, if any, and the run's settings."""
-    if not resume:
-        return None, resolve(kind, config, options)
-    if out or config or options:
-        raise InputError("--resume takes all settings from the run's folder. Give it alone.")
-    from matchad.runs.folder import reopen_run
-
-    return reopen_run(command, resume, kind)
-
-
-def _read(
-    command: str, settings: DataSettings, resumed: "RunFolder | None", out: Path | None
-) -> "Cohort":
-    """Check the destination, then read the cohort and show it."""
-    from matchad.cli import terminal
-    from matchad.cohort.read import read_cohort
-    from matchad.runs.folder import check_free
-
-    if resumed:
-        check_writable(resumed.path)
-    else:
-        check_free(command, out)
-    cohort = read_cohort(settings)
-    if not settings.data:
-        print(
-            "No table was given, so this is the built-in CSF cohort (Craig-Schapiro et al. 2011)."
-        )
-    terminal.show_cohort(cohort)
-    return cohort
-
-
-def _predict(
-    model: Path, data: list[Path], out: Path, explain: Path | None, **options: Any
-) -> None:
-    from matchad.cli import terminal
-    from matchad.runs.predict import predict
-
-    replaced = out.exists()
-    staged = predict(model, data, out, validate(PredictSettings, options), explain)
-    terminal.show_account(staged.account)
-    terminal.show_list(staged.sentences)
-    print(
-        f"\n{'Replaced' if replaced else 'Wrote'} {out}"
-        + (f", and wrote {explain}" if explain else "")
-    )
-
-
-def _prepare(out: Path, config: Path | None, **options: Any) -> None:
-    from matchad.cli import terminal
-    from matchad.runs.prepare import prepare
-
-    settings = resolve(TrainSettings, config, options)
-    if not settings.data:
-        raise InputError("Name the tables or the folder to prepare. See 'matchad prepare --help'.")
-    terminal.show_prepared(*prepare(settings, out))
-    print(f"\nWrote {out}. To train: matchad train {shlex.quote(str(out))}")
-
-
-def _simulate(out: Path, **options: Any) -> None:
-    from matchad.runs.simulate import simulate
-
-    settings = validate(SimulateSettings, options)
-    paths = simulate(settings, out)
-    print(f"Wrote {counted(settings.subjects, 'simulated subject')} to", *paths, sep="\n  ")

@@ -38,11 +38,7 @@ def read_plain(sheets: Sequence[Sheet], settings: ReadSettings, screen: bool) ->
     blocks = {name: "mri" if name in scanned else block_of(name) for name in frame.columns}
     if screen:
         _screen(frame.drop(columns=keep, errors="ignore"), "NACCID" in cells, account)
-        if settings.features:
-            outside = [
-                n for n in frame.columns if blocks[n] not in settings.features and n not in keep
-            ]
-            account.leave_out("as outside the chosen blocks", outside)
+        leave_out_other_blocks(blocks, settings.features, keep, account)
         frame = frame.drop(
             columns=[name for names in account.left_out.values() for name in names], errors="ignore"
         )
@@ -64,6 +60,15 @@ def read_plain(sheets: Sequence[Sheet], settings: ReadSettings, screen: bool) ->
         account.count("Later rows of a subject, dropped by --visits first", later.sum())
         table.take(~later)
     return table
+
+
+def leave_out_other_blocks(
+    blocks: dict[str, str], chosen: Sequence[str], keep: Sequence[str], account: Account
+) -> list[str]:
+    """Note and return the columns outside the ``chosen`` blocks, if any are chosen."""
+    outside = [n for n, block in blocks.items() if chosen and block not in chosen and n not in keep]
+    account.leave_out("as outside the chosen blocks", outside)
+    return outside
 
 
 def _combine(parts: list[Part], settings: ReadSettings, account: Account) -> Part:

@@ -9,7 +9,7 @@ from typing import Literal
 import pandas as pd
 from pydantic import ValidationError
 
-from matchad.cohort.readers.plain import read_plain
+from matchad.cohort.readers.plain import leave_out_other_blocks, read_plain
 from matchad.cohort.readers.sheet import Sheet
 from matchad.cohort.table import Table
 from matchad.errors import InputError
@@ -73,14 +73,9 @@ def read_prepared(sheet: Sheet, settings: ReadSettings, screen: bool) -> Table:
         for n in table.frame.columns
         if n not in described.assays.values()
     }
-    if settings.features and screen:
-        outside = [
-            n
-            for n, block in blocks.items()
-            if block not in settings.features and n not in settings.keep
-        ]
-        table.account.leave_out("as outside the chosen blocks", outside)
-        blocks = {name: block for name, block in blocks.items() if name not in outside}
+    if screen:
+        for name in leave_out_other_blocks(blocks, settings.features, settings.keep, table.account):
+            del blocks[name]
     table.blocks = blocks
     table.assays = {
         n: assay for n, assay in described.assays.items() if n in blocks and assay in table.frame
