@@ -8,6 +8,10 @@ class InputError(ValueError):
     """A file, table or setting cannot be used. The message says which, and what to do."""
 
 
+class RunError(Exception):
+    """A command failed through no fault of its input. The message says what is saved."""
+
+
 class Terminated(SystemExit):
     """SIGTERM stopped training."""
 

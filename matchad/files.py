@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,13 +33,16 @@ def check_writable(folder: Path) -> None:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of ``path`` once it is written in full."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid4().hex}.partial")
+    target = path.resolve()  # a link stays a link
+    partial = target.with_name(f".{uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
+            if target.is_file():
+                shutil.copymode(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        partial.replace(target)
     except OSError as error:
         if error.errno and error.filename in (None, str(partial)):  # such as a full disk
             error.filename = str(path)

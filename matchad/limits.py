@@ -18,7 +18,4 @@ def check_size(what: object, rows: int, columns: int) -> None:
         (rows * columns, CELLS, "cells (rows times columns)"),
     ):
         if count > most:
-            raise InputError(
-                f"{what} is over the limit of {most:,} {noun}. Train on a part of it; predict "
-                "takes any number of rows."
-            )
+            raise InputError(f"{what} is over the limit of {most:,} {noun}. Give a part of it.")

@@ -268,6 +268,8 @@ def test_ids_come_back_as_text(cli, trained):
         ("predict {model} text.csv", "Column 'age' has 'old' on line 2"),
         ("predict {model} cohort.csv --out cohort.csv", "Choose another --out"),
         ("predict {model} cohort.csv --out {run}/predictions.csv", "Choose another --out"),
+        ("predict {model} cohort.csv --out staged.csv.gz", "must be a .csv file"),
+        ("train cohort.csv --trainer.num_nodes 2", "start 2 processes with torchrun"),
         ("predict cohort.csv cohort.csv", "not a matchad model"),
         ("predict {run}/last.ckpt cohort.csv", "Use the run's model.ckpt"),
         ("predict cut.ckpt cohort.csv", "not a matchad model, or it is damaged"),

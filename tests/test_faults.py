@@ -11,6 +11,7 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from matchad import InputError
 from matchad.cli.progress import Progress
 from matchad.cohort.read import read_cohort
 from matchad.files import replacing
+from matchad.runs import report
 from matchad.runs.folder import start_run
 from matchad.settings import TrainSettings
 
@@ -37,8 +39,8 @@ def interrupted(cli, monkeypatch, *data):
         if trainer.current_epoch == 1:
             raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Progress, "on_train_batch_start", interrupt)
+    with monkeypatch.context() as context:
+        context.setattr(Progress, "on_train_batch_start", interrupt)
         assert cli("train", *data or ["t.csv"], "--out", "run").code == 130
 
 
@@ -48,7 +50,8 @@ def room_for(size):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
-        yield
+        with patch.object(sys, "dont_write_bytecode", True):  # or an import would store half a file
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
@@ -61,7 +64,18 @@ def test_a_failed_write_leaves_the_old_file():
     assert files() == before
 
 
+def test_a_replaced_file_keeps_its_links_and_its_permissions():
+    Path("t.csv").chmod(0o600)
+    (link := Path("link.csv")).symlink_to("t.csv")
+    with replacing(link) as file:
+        file.write(b"new")
+    assert link.is_symlink() and Path("t.csv").read_bytes() == b"new"
+    assert link.stat().st_mode & 0o777 == 0o600
+
+
 def test_a_full_disk_is_named_and_the_run_resumes(cli):
+    with room_for(100):
+        assert "run/config.yaml: " in cli("train", "t.csv", "--out", "run").err
     with room_for(100_000):
         result = cli("train", "t.csv", "--out", "run")
     assert result.code == 2 and f"run/last.ckpt: {os.strerror(errno.EFBIG)}" in result.err
@@ -116,7 +130,7 @@ def test_runs_that_start_at_once_never_share_a_folder():
 
 @pytest.mark.parametrize("part", ["analyse", "render"])
 def test_a_failed_report_leaves_the_results(cli, monkeypatch, part):
-    monkeypatch.setattr(f"matchad.runs.report.{part}", lambda *_: 1 / 0)
+    monkeypatch.setattr(report, part, lambda *_: 1 / 0)
     result = cli("train", "t.csv", "--out", "run", report=True)
     assert result.code == 1 and "The report failed" in result.err and result.err.count("\n") == 1
     assert len(Path("run/predictions.csv").read_text().splitlines()) == 201
@@ -164,6 +178,8 @@ def test_a_checkpoint_that_is_not_the_runs_own_is_refused(cli, monkeypatch):
         (content | {"loops": Trap()}, "damaged"),
         (content | {"matchad": None}, "no training checkpoint of matchad"),
         (content | {"matchad": {"version": 2}}, "newer matchad"),
+        (content | {"matchad": content["matchad"] | {"inputs": []}}, "other data"),
+        (content | {"matchad": content["matchad"] | {"processes": 2}}, "other settings"),
     ):
         torch.save(other, last)
         assert message in refusal()

@@ -53,6 +53,7 @@ def test_pieces_give_the_same_file_and_account(cli, model, monkeypatch, form):
     sizes = [len(own.frame) for own in read_pieces(open_files([path]), ReadSettings(), ["age"])]
     assert sum(sizes) == 310 and max(sizes) < 250
     pieces = cli("predict", model, path, "--out", "pieces.csv")
+    assert ("as empty: 900 rows" in pieces.out) == (form == "blank rows")
     assert "310 rows" in pieces.out and pieces.out.count("Read ") == 1
     assert pieces.out.split("Staged")[1] == whole.out.replace("whole", "pieces").split("Staged")[1]
     pd.testing.assert_frame_equal(pd.read_csv("pieces.csv"), pd.read_csv("whole.csv"), atol=1e-7)

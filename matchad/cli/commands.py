@@ -1,12 +1,13 @@
 """The subcommands. Each checks its input first, and only then imports what it needs."""
 
-import os
 import shlex
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from matchad.cli.stops import reporting, resumable
+from matchad.cli.processes import among_others, is_first
+from matchad.cli.stops import reporting, resumable, resume_line
 from matchad.errors import InputError, counted
 from matchad.files import check_writable
 from matchad.runs.config import D, resolve
@@ -23,16 +24,14 @@ if TYPE_CHECKING:
     from matchad.cohort.cohort import Cohort
     from matchad.runs.folder import RunFolder
 
-# Where Lightning, torchrun and SLURM tell a process that it is not the first.
-_RANKS = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
-
 
 def run_train(out: Path | None, config: Path | None, resume: Path | None, **options: Any) -> None:
     folder, settings = _settings("train", TrainSettings, out, config, resume, options)
-    if settings.trainer.processes > 1 and any(os.environ.get(n, "0") != "0" for n in _RANKS):
-        from matchad.runs.train import assist
+    if not is_first(settings.trainer):
+        with among_others(None):
+            from matchad.runs.train import assist
 
-        assist(settings, folder)
+            assist(settings, folder)
         return
     cohort = _read("train", settings, folder, out)
 
@@ -46,7 +45,10 @@ def run_train(out: Path | None, config: Path | None, resume: Path | None, **opti
     data = CohortDataModule(cohort, settings)
     accelerator(settings.trainer)  # a missing GPU is reported before a folder is made
     folder = folder or start_run("train", out, settings, cohort)
-    with resumable("train", folder.path):
+    farewell, processes = resume_line("train", folder.path), settings.trainer.processes
+    with resumable(farewell), among_others(farewell) if processes > 1 else nullcontext():
+        if processes > 1:
+            print(f"\nWaiting for all {processes} processes.", flush=True)
         trained = train(data, folder, [Progress()])
         terminal.show_run(trained, folder)
         if not settings.no_report:
@@ -74,11 +76,11 @@ def run_evaluate(
     from matchad.runs.evaluate import evaluate, report_evaluation
     from matchad.runs.folder import start_run
 
-    plan = make_plan(cohort, settings)
+    plan, again = make_plan(cohort, settings), ["--cluster", cluster] if cluster else []
     with on_cluster(cluster):
         folder = folder or start_run("evaluate", out, settings, cohort)
         leaderboard.show_plan(plan)
-        with resumable("evaluate", folder.path, *(["--cluster", cluster] if cluster else [])):
+        with resumable(resume_line("evaluate", folder.path, *again)):
             result = evaluate(plan, folder, jobs, progress=True)
             leaderboard.show_evaluation(plan, result, folder)
             if not settings.no_report:

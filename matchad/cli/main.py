@@ -8,8 +8,8 @@ from typing import NoReturn
 
 from matchad.cli.arguments import parse
 from matchad.cli.commands import COMMANDS
-from matchad.cli.stops import ReportError, terminating
-from matchad.errors import InputError, Terminated
+from matchad.cli.stops import terminating
+from matchad.errors import InputError, RunError, Terminated
 
 
 def run(argv: list[str] | None = None) -> NoReturn:
@@ -34,7 +34,7 @@ def main(argv: list[str] | None = None) -> int:
     except InputError as error:
         print(f"matchad: {error}", file=sys.stderr)
         return 2
-    except ReportError as error:
+    except RunError as error:
         print(f"matchad: {error}", file=sys.stderr)
         return 1
     except BrokenPipeError:  # as under head; the flush at exit would complain again

@@ -7,11 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from matchad.errors import Terminated
-
-
-class ReportError(Exception):
-    """The analyses or the report failed, after the results were saved."""
+from matchad.errors import RunError, Terminated
 
 
 @contextmanager
@@ -28,14 +24,18 @@ def terminating() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
+def resume_line(command: str, folder: Path, *options: str) -> str:
+    line = shlex.join(["matchad", command, "--resume", str(folder), *options])
+    return f"\nInterrupted. To continue: {line}"
+
+
 @contextmanager
-def resumable(command: str, folder: Path, *options: str) -> Iterator[None]:
-    """If the block is stopped from outside, print the command that continues."""
+def resumable(farewell: str) -> Iterator[None]:
+    """If the block is stopped from outside, say how to continue."""
     try:
         yield
     except (KeyboardInterrupt, Terminated, OSError):
-        line = shlex.join(["matchad", command, "--resume", str(folder), *options])
-        print(f"\nInterrupted. To continue: {line}", file=sys.stderr)
+        print(farewell, file=sys.stderr)
         raise
 
 
@@ -47,7 +47,7 @@ def reporting(folder: Path) -> Iterator[None]:
     except OSError:
         raise
     except Exception as error:
-        raise ReportError(
+        raise RunError(
             f"The report failed ({type(error).__name__}: {error}). The predictions and scores "
             f"are complete, in {folder}."
         ) from error

@@ -1,11 +1,11 @@
 """``model.ckpt``: tensors and built-in values only, so that loading it runs no code."""
 
 import warnings
-import zipfile
 from dataclasses import fields, is_dataclass
 from io import BytesIO
 from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
 import torch
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -24,7 +24,7 @@ _MODELS = TypeAdapter(list[Model], config=ConfigDict(arbitrary_types_allowed=Tru
 
 def save_model(model: Model, path: Path) -> None:
     """Write ``model`` to ``path``, whole or not at all. It replaces no file but a checkpoint."""
-    if path.is_file() and path.stat().st_size and not zipfile.is_zipfile(path):
+    if path.exists() and not (path.is_file() and (not path.stat().st_size or is_zipfile(path))):
         raise InputError(f"{path} exists and is not a model. Choose another name.")
     write_checkpoint({"format": FORMAT, "version": VERSION, "model": _plain(model)}, path)
 

@@ -8,6 +8,7 @@ from pytorch_lightning.callbacks import Checkpoint
 
 from matchad.errors import InputError
 from matchad.inference.model_file import read_checkpoint
+from matchad.runs.folder import RunFolder
 from matchad.settings import FitSettings
 from matchad.training.base import CohortModule
 
@@ -18,10 +19,12 @@ _FREE_TO_CHANGE = {"data", "no_report", "trainer"}
 class LastCheckpoint(Checkpoint):
     """Saves after each round, or ten epochs of pre-training."""
 
-    def __init__(self, path: Path, settings: FitSettings) -> None:
-        self.path = path
+    def __init__(self, folder: RunFolder, settings: FitSettings) -> None:
+        self.path = folder.last
         self.stamp = {
             "version": _VERSION,
+            "inputs": folder.recorded().get("inputs"),
+            "processes": settings.trainer.processes,
             **settings.model_dump(mode="json", exclude=_FREE_TO_CHANGE),
         }
 
@@ -38,7 +41,7 @@ class LastCheckpoint(Checkpoint):
         elif stamp.get("version") != _VERSION:
             fault = "is from a newer matchad"
         elif stamp != self.stamp:
-            fault = "was trained with other settings than config.yaml has now"
+            fault = "was trained on other data, or with other settings than config.yaml has"
         else:
             return self.path
         raise InputError(f"{self.path} {fault}. Remove it to start the run over.")

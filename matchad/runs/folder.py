@@ -119,21 +119,23 @@ def start_run(command: str, out: Path | None, settings: DataSettings, cohort: Co
         folder.config.touch(exist_ok=False)
     except FileExistsError:
         raise InputError(f"Another run has just taken {out}. Choose another --out.") from None
-    write_bytes(folder.config, config.dump(settings).encode())
-    if [own.name for own in folder.path.iterdir()] == [folder.config.name]:
-        write_bytes(folder.path / ".gitignore", b"# This run holds results for each subject.\n*\n")
     versions = {"python": platform.python_version()} | {name: version(name) for name in _PACKAGES}
-    write_json(
-        folder.record,
-        {
-            "command": command,
-            "inputs": inputs,
-            "versions": versions,
-            "features": cohort.blocks,
-            "left_out": cohort.account.left_out,
-            "notes": cohort.account.notes,
-        },
-    )
+    record = {
+        "command": command,
+        "inputs": inputs,
+        "versions": versions,
+        "features": cohort.blocks,
+        "left_out": cohort.account.left_out,
+        "notes": cohort.account.notes,
+    }
+    try:
+        if [own.name for own in folder.path.iterdir()] == [folder.config.name]:
+            write_bytes(folder.path / ".gitignore", b"# It holds results for each subject.\n*\n")
+        write_bytes(folder.config, config.dump(settings).encode())
+        write_json(folder.record, record)
+    except BaseException:
+        folder.config.unlink()  # a run without its record cannot be resumed
+        raise
     return folder
 
 

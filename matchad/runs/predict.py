@@ -43,6 +43,8 @@ def predict(
     if explain and (explain.exists() or explain.resolve() == out.resolve()):
         raise InputError(f"{explain} is taken. Give --explain a new file.")
     for path in filter(None, [out, explain]):
+        if path.suffix.lower() != ".csv":
+            raise InputError(f"The output must be a .csv file, not {path}.")
         check_writable(path.parent)
     for option in ("id", "label"):
         if named := getattr(settings, option):
@@ -93,7 +95,7 @@ def _refuse_to_overwrite(out: Path, columns: list[str] | None, data: Sequence[Pa
         raise InputError(f"{out} is a folder. Give --out a file name.")
     if not out.exists() or (out.is_file() and out.stat().st_size == 0):
         return
-    run, ours = RunFolder(out.parent), False
+    run, ours = RunFolder(out.resolve().parent), False
     if out.is_file() and not any(map(out.samefile, data)):
         with out.open("rb") as file:
             first = file.readline(2**16)
@@ -101,7 +103,7 @@ def _refuse_to_overwrite(out: Path, columns: list[str] | None, data: Sequence[Pa
         ours = (
             first == header_line(columns) if columns else first.replace(b'"', b"").startswith(start)
         )
-    if not ours or (out == run.predictions and run.record.exists()):
+    if not ours or (out.resolve() == run.predictions and run.record.exists()):
         raise InputError(
             f"{out} exists, and is no earlier output of this kind. Choose another --out."
         )

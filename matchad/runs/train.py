@@ -41,7 +41,7 @@ class Trained:
 
 def train(data: CohortDataModule, folder: RunFolder, callbacks: Sequence[Callback] = ()) -> Trained:
     """Train, from the folder's ``last.ckpt`` if it has one, and write the results there."""
-    last = LastCheckpoint(folder.last, data.settings)
+    last = LastCheckpoint(folder, data.settings)
     logger = TensorBoardLogger(folder.path, name="", version="", default_hp_metric=False)
     result = fit(data, [*callbacks, HeldOutKappa(), last], logger, last.resumable())
     save_model(result.model, folder.model)
@@ -65,7 +65,7 @@ def train(data: CohortDataModule, folder: RunFolder, callbacks: Sequence[Callbac
 def assist(settings: TrainSettings, resumed: RunFolder | None) -> None:
     """Take part in the fits of ``train`` as a further process of DDP, which writes nothing."""
     data = CohortDataModule(read_cohort(settings), settings)
-    last = LastCheckpoint(resumed.last if resumed else Path(), data.settings)
+    last = LastCheckpoint(resumed or RunFolder(Path()), data.settings)
     fit(data, [HeldOutKappa(), last], DummyLogger(), last.resumable() if resumed else None)
     if by_site := _by_site(data):
         fit(by_site)

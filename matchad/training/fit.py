@@ -1,6 +1,7 @@
 """Run the Trainer, and turn its module into predictions, scores and a model to keep."""
 
 import logging
+import os
 import signal
 import warnings
 from collections.abc import Iterator, Sequence
@@ -77,6 +78,8 @@ def run_trainer(
     """The trained module, on the device that trained it."""
     module, where = module_for(data), data.settings.trainer
     alone = where.processes == 1
+    # SLURM's other tasks are partners only if they are as many as were asked for.
+    slurm = not alone and os.environ.get("SLURM_NTASKS") == str(where.processes)
     with _quiet_lightning():
         trainer = Trainer(
             accelerator=accelerator(where),
@@ -87,8 +90,7 @@ def run_trainer(
             max_epochs=module.epochs,
             callbacks=list(callbacks),
             logger=logger or False,
-            # One process must not take SLURM's other tasks for its partners.
-            plugins=[_CheckpointWriter(), *([LightningEnvironment()] if alone else [])],
+            plugins=[_CheckpointWriter(), *([] if slurm else [LightningEnvironment()])],
             enable_checkpointing=any(isinstance(c, Checkpoint) for c in callbacks),
             enable_model_summary=False,
             enable_progress_bar=False,
@@ -96,9 +98,9 @@ def run_trainer(
         on_interrupt = signal.getsignal(signal.SIGINT)
         try:
             trainer.fit(module, datamodule=data, ckpt_path=resume, weights_only=True)
-        except SystemExit:
+        except SystemExit as stop:
             # Lightning exits with 0 on SIGTERM. On Ctrl-C it exits and ignores any further one.
-            if trainer.received_sigterm:
+            if trainer.received_sigterm or isinstance(stop, Terminated):
                 raise Terminated from None
             signal.signal(signal.SIGINT, on_interrupt)
             raise KeyboardInterrupt from None

@@ -125,7 +125,8 @@ class _Body:
                 yield pa.Table.from_batches(batches, reader.schema), True
         except (pa.ArrowInvalid, OSError, UnicodeError) as error:
             raise InputError(
-                f"{self.path} cannot be read as {self.encoding} text: {error}"
+                f"{self.path} is cut short, or is not {self.encoding} text throughout. Save it "
+                f"again as UTF-8 CSV. ({' '.join(str(error).split())})"
             ) from None
 
     def _mend(self, odd: dict[int, str], last_regular: int) -> dict[int, list[str]]:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from matchad.cohort.cells import refuse_unsure_points
 from matchad.cohort.names import bare
-from matchad.errors import InputError, listing
+from matchad.errors import InputError, counted, listing
 from matchad.limits import check_size
 
 PIECE_CELLS = 2**22
@@ -53,6 +53,8 @@ class Sheet:
     """Reads the columns at these positions, about so many rows at a time, indexed by line."""
     notes: list[str] = field(default_factory=list)
     semicolons: bool = False
+    after: int = 0
+    """For a later piece, the last line of the one before."""
     ends: bool = True
     """False for a piece that more rows follow."""
 
@@ -89,6 +91,8 @@ class Sheet:
             )
         if end == 0:
             raise InputError(f"{self.path} has no rows under a header.")
+        if empty := cells.index[end - 1] - (self.after or self.header[0]) - end:
+            self.notes.append(f"Skipped in {self.name}, as empty: {counted(empty, 'row')}.")
         places = cells.index[:end].astype("str") + f" of {self.name}"
         cells = cells[:end].set_axis(places.rename("line"))
         if self.semicolons:
@@ -101,14 +105,14 @@ class Sheet:
         check_size(self.path, 0, width)
         rows = 1 + PIECE_CELLS // width
         parts = map(_without_blanks, self.body(list(range(width)), rows))
-        held = next(parts)
+        held, sheet = next(parts), self
         for part in parts:
             if min(len(held), len(part)) < rows / 8:
                 held = pd.concat([held, part])
             else:
-                yield replace(self, body=in_memory(held), ends=False)
-                held = part
-        yield replace(self, body=in_memory(held))
+                yield replace(sheet, body=in_memory(held), ends=False)
+                held, sheet = part, replace(self, notes=[], after=held.index[-1])
+        yield replace(sheet, body=in_memory(held))
 
 
 def in_memory(cells: pd.DataFrame) -> Callable[[list[int], int], Iterator[pd.DataFrame]]:
