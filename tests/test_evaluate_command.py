@@ -55,7 +55,7 @@ def test_the_leaderboard_tables_and_figures(first):
     page = (first.folder / "report.html").read_text()
     assert "reaches a kappa of" in page and "From normal to mci" in page and "sim0-" not in page
     assert "mri" not in set(pd.read_csv(first.folder / "importance.csv")["block"])
-    drawn = {path.stem.removesuffix("_graph") for path in first.folder.glob("figures/*_graph.pdf")}
+    drawn = {path.stem.removesuffix("_graph") for path in first.folder.glob("figures/*_graph.svg")}
     assert drawn == {"leaderboard", "label_curve", "sensitivity", "subgroups", "confusion"}
 
 
@@ -74,6 +74,7 @@ def test_a_dask_cluster_gives_the_same_scores(cli, first):
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_an_interrupted_run_continues_to_the_same_scores(cli, first, monkeypatch, stop, code):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     ran, run_cell = [], runner.run_cell
 
     def counting(cell):

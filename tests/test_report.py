@@ -50,7 +50,8 @@ def test_names_stay_text_in_the_page_the_figures_and_the_tables(run):
     assert MARKUP in "".join(ElementTree.parse(run / "figures/chain.svg").getroot().itertext())
     assert f"'{FORMULA.strip()}" in set(pd.read_csv(run / "progression.csv")["feature"])
     assert f"'{FORMULA.strip()}" in pd.read_csv(run / "displacement.csv")
-    assert {path.suffix for path in run.glob("figures/embedding.*")} == {".svg", ".pdf"}
+    pages = (run / "figures/all.pdf").read_bytes().count(b"/Type /Page ")
+    assert (run / "figures/embedding.svg").exists() and pages == len([*run.glob("figures/*.svg")])
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
+from statistics import median
 
 import pandas as pd
 
@@ -27,12 +29,16 @@ def main(argv: list[str] | None = None) -> None:
         "--methods",
         help=f"besides matchad (default: all up to {_MOST_FOR_ALL_METHODS} subjects, then dssl)",
     )
+    parser.add_argument("--repeats", type=int, default=1, help="runs of which to take the median")
     options = parser.parse_args(argv)
     starts = ["-c", "import torch"], [*_COMMAND, "--help"]
     torch, asking = (min(_run(own, Path())[0] for _ in range(3)) for own in starts)
     print(f"import torch: {torch:.2f} s. --help takes {asking / torch:.2f} times that.\n")
     print("| Size | Task | Command, s | GB | Python, s | GB | Kappa |\n" + "|---" * 7 + "|")
-    times = {size: dict(_measure(size, options.methods)) for size in options.sizes.split(",")}
+    times = {
+        size: dict(_measure(size, options.methods, options.repeats))
+        for size in options.sizes.split(",")
+    }
 
     print()
     for size, own in times.items():
@@ -49,19 +55,27 @@ def main(argv: list[str] | None = None) -> None:
                 print(f"{small} to {large}, {task}: {command:.1f} times; in Python, {call:.1f}.")
 
 
-def _measure(size: str, methods: str | None) -> Iterator[tuple[str, tuple[float, float]]]:
+def _measure(
+    size: str, methods: str | None, repeats: int
+) -> Iterator[tuple[str, tuple[float, float]]]:
     """Prints a row for each task. Yields its seconds as a command, and as a call."""
     small = int(size.partition("x")[0]) <= _MOST_FOR_ALL_METHODS
     others = METHODS if small else ["dssl"]
     with tempfile.TemporaryDirectory() as name:
         _run([*_CALL, "cohort", size], folder := Path(name))
         for task, (command, call) in _tasks(others if methods is None else methods.split(",")):
-            seconds, memory, _ = _run([*_COMMAND, *command.split()], folder)
-            _, call_memory, printed = _run([*_CALL, *call.split()], folder)
-            kappa = _kappa(folder, command.split()[-1]) if task.startswith("train") else ""
-            figures = f"{seconds:.1f} | {memory:.2f} | {float(printed):.2f} | {call_memory:.2f}"
-            print(f"| {size} | {task} | {figures} | {kappa} |", flush=True)
-            yield task, (seconds, float(printed))
+            out, runs = folder / command.split()[-1], []
+            for _ in range(repeats):
+                shutil.rmtree(out, ignore_errors=True)
+                seconds, memory, _printed = _run([*_COMMAND, *command.split()], folder)
+                _seconds, call_memory, printed = _run([*_CALL, *call.split()], folder)
+                runs.append((seconds, memory, float(printed.split()[-1]), call_memory))
+            medians = [median(own) for own in zip(*runs, strict=True)]
+            kappa = _kappa(out) if task.startswith("train") else ""
+            print(
+                f"| {size} | {task} |", *(f"{own:.2f} |" for own in medians), kappa, "|", flush=True
+            )
+            yield task, (medians[0], medians[2])
 
 
 def _tasks(methods: Sequence[str]) -> Iterator[tuple[str, tuple[str, str]]]:
@@ -82,19 +96,19 @@ def _run(arguments: list[str], folder: Path) -> tuple[float, float, bytes]:
     """Seconds, peak memory in GB, and standard output."""
     start = time.perf_counter()
     with subprocess.Popen(
-        [sys.executable, *arguments], cwd=folder, stdout=subprocess.PIPE
+        [sys.executable, *arguments], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     ) as child:
         printed = child.stdout.read() if child.stdout else b""
         _, status, usage = os.wait4(child.pid, 0)
     if status:
-        sys.exit(f"This failed: python {' '.join(arguments)}")
+        sys.exit(f"{printed.decode()}This failed: python {' '.join(arguments)}")
     unit = 1 if sys.platform == "darwin" else 1024
     return time.perf_counter() - start, usage.ru_maxrss * unit / 1e9, printed
 
 
-def _kappa(folder: Path, run: str) -> str:
+def _kappa(run: Path) -> str:
     """On the labels that the cohort's file lacks."""
-    truth = pd.read_csv(folder / "hidden.csv", usecols=["label"])["label"]
-    stage = pd.read_csv(folder / run / "predictions.csv", usecols=["stage"])["stage"]
+    truth = pd.read_csv(run.parent / "hidden.csv", usecols=["label"])["label"]
+    stage = pd.read_csv(run / "predictions.csv", usecols=["stage"])["stage"]
     counts = pd.crosstab(truth, stage)
     return f"{rates(counts.reindex(columns=counts.index, fill_value=0).to_numpy())['kappa']:.3f}"

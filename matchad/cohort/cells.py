@@ -138,11 +138,17 @@ def _floats(column: pd.Series) -> np.ndarray:
     # Arrow, unlike pandas.to_numeric, gives back the very float that was written.
     text = pa.array(column.array if column.dtype == "str" else column.astype("str"))
     try:
-        numbers = pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())
+        return _cast(text, pc.not_equal(text, ""))
     except pa.ArrowInvalid:  # some cell is no plain number, and finding which takes far longer
         text = pc.utf8_trim_whitespace(text)
-        numbers = pc.if_else(pc.match_substring_regex(text, _NUMBER), text, None).cast(pa.float64())
-    return np.asarray(numbers.to_numpy(zero_copy_only=False))
+        return _cast(text, pc.match_substring_regex(text, _NUMBER))
+
+
+def _cast(text: pa.Array, wanted: pa.Array) -> np.ndarray:
+    """NaN where not ``wanted``. Not by ``if_else``, which garbles sliced text in older Arrows."""
+    wanted, numbers = wanted.fill_null(False), np.full(len(text), np.nan)
+    numbers[np.asarray(wanted)] = text.filter(wanted).cast(pa.float64())
+    return numbers
 
 
 def _tidy(column: pd.Series) -> pd.Series:

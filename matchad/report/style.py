@@ -1,9 +1,11 @@
 """What all figures share: their look, and their files."""
 
 import warnings
+from collections.abc import Sequence
 from io import BytesIO
 
 from matplotlib import rc_context
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
 ACCENT, MUTED, CONTRAST = "#1565a8", "#7a828a", "#c5531a"
@@ -25,13 +27,17 @@ styled = rc_context(
 
 
 @styled
-def render(figure: Figure, kind: str) -> bytes:
-    """The figure as ``svg``, ``pdf`` or ``png``."""
-    file = BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # about letters that the font lacks
-        figure.savefig(file, format=kind, dpi=200)
-    figure.set_layout_engine("none")  # the next format takes the same layout
-    return file.getvalue()
+def render(figures: Sequence[Figure]) -> tuple[list[bytes], bytes]:
+    """Each figure as SVG, and all as the pages of one PDF, which embeds their font once."""
+    drawings, pdf = [], BytesIO()
+    # The warnings are about letters that the font lacks.
+    with warnings.catch_warnings(action="ignore"), PdfPages(pdf) as pages:
+        for figure in figures:
+            figure.savefig(svg := BytesIO(), format="svg", dpi=200)
+            drawings.append(svg.getvalue())
+            figure.set_layout_engine("none")  # the page takes the same layout
+            pages.savefig(figure, dpi=200)
+    return drawings, pdf.getvalue()
 
 
 def clipped(name: str, most: int = 44) -> str:

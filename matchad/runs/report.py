@@ -71,10 +71,11 @@ def methods_section(data: CohortDataModule, *more: str) -> Section:
 
 
 def write_report(parts: Sequence[Section], folder: RunFolder) -> None:
-    """Each figure as SVG and PDF, and then the page."""
-    drawings = {}
-    for plot in (plot for part in parts for plot in part.plots):
-        drawings[plot.name] = render(plot.figure, "svg")
-        for kind, content in ("svg", drawings[plot.name]), ("pdf", render(plot.figure, "pdf")):
-            write_bytes(folder.figures / f"{plot.name}.{kind}", content)
+    """The figures' files, and then the page."""
+    plots = [plot for part in parts for plot in part.plots]
+    each, pdf = render([plot.figure for plot in plots])
+    drawings = {plot.name: svg for plot, svg in zip(plots, each, strict=True)}
+    for name, svg in drawings.items():
+        write_bytes(folder.figures / f"{name}.svg", svg)
+    write_bytes(folder.figures / "all.pdf", pdf)
     write_bytes(folder.report, page(parts, drawings).encode())
