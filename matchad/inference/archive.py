@@ -9,9 +9,7 @@ from matchad.files import existing
 
 def find_model(path: Path) -> Path:
     """A model file, or the one in a run's folder."""
-    path = existing(path / "model.ckpt" if path.is_dir() else path)
-    check_archive(path)
-    return path
+    return existing(path / "model.ckpt" if path.is_dir() else path)
 
 
 def check_archive(path: Path) -> None:

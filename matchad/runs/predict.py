@@ -13,7 +13,7 @@ from matchad.cohort.read import PREDICTION_COLUMNS, open_files, read_pieces
 from matchad.cohort.table import Account
 from matchad.errors import InputError
 from matchad.files import check_writable
-from matchad.inference.archive import find_model
+from matchad.inference.archive import check_archive, find_model
 from matchad.runs.folder import RunFolder
 from matchad.runs.tables import csv_writer, header_line
 from matchad.settings import PredictSettings
@@ -38,7 +38,9 @@ def predict(
 
     ``explain`` is a new file for their Shapley values.
     """
-    model_path, opened = find_model(model_path), open_files(data)
+    model_path = find_model(model_path)
+    check_archive(model_path)
+    opened = open_files(data)
     _refuse_to_overwrite(out, None, data)
     if explain and (explain.exists() or explain.resolve() == out.resolve()):
         raise InputError(f"{explain} is taken. Give --explain a new file.")
