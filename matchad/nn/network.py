@@ -13,7 +13,8 @@ class Linear(nn.Module):
     def __init__(self, members: int, a: int, b: int, generator: torch.Generator) -> None:
         super().__init__()
         bound = (6 / (a + b)) ** 0.5
-        weight = torch.empty(members, a, b).uniform_(-bound, bound, generator=generator)
+        weight = torch.empty(members, a, b, device=generator.device)
+        weight.uniform_(-bound, bound, generator=generator)
         self.weight = nn.Parameter(weight)
         self.bias = nn.Parameter(torch.zeros(members, 1, b))
 
