@@ -98,14 +98,18 @@ class MatchAD(ClassifierMixin, BaseEstimator):
         from matchad.training.datamodule import CohortDataModule
         from matchad.training.fit import fit
 
-        settings, cohort = self._fit_settings(), cohort_of(X, y, groups, self.stages)
+        settings, cohort = self._fit_settings(), cohort_of(X, y, groups=groups, stages=self.stages)
         result = fit(data := CohortDataModule(cohort, settings))
         self._adopt(result.model)
         self.transduction_ = self.stages_[result.predictions.stage.numpy()]
         self.label_distributions_ = self._sorted(result.predictions)
         self.predictions_ = result.predictions.table().set_axis(cohort.features.frame.index)
         self.metrics_ = {name: asdict(scores) for name, scores in result.scores.items()}
-        self.notes_ = [*cohort.account.sentences, *result.notes, *result.drift]
+        self.notes_ = [
+            *(note.sentence(python=True) for note in cohort.account.in_order),
+            *result.notes,
+            *result.drift,
+        ]
         return data, result
 
     def predict(self, X: Rows) -> np.ndarray:

@@ -6,12 +6,12 @@ from sklearn.impute import KNNImputer
 from sklearn.preprocessing import RobustScaler
 
 from matchad.cohort.schema import infer_schema
-from matchad.cohort.table import Account
 from matchad.features import covariance
 from matchad.features import impute as imputation
 from matchad.features.derive import find_ratios, to_matrix
 from matchad.features.landmarks import landmarks
 from matchad.features.pipeline import fit_pipeline
+from matchad.notes import Account
 from matchad.settings import DEFAULTS, ModelSettings
 
 

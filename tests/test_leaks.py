@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import cohen_kappa_score
 
 from matchad import InputError, MatchAD
-from matchad.cohort.restated import _kappa
+from matchad.cohort.leakage import _kappa
 from matchad.cohort.simulate.table import simulate_table
 
 

@@ -20,9 +20,9 @@ SHORT = {"rounds": 1, "steps": 10}
 
 
 def shifts_of(x, y, groups=None, sites=None):
-    cohort = cohort_of(x, y, groups, sites=sites)
+    cohort = cohort_of(x, y, groups=groups, sites=sites)
     rng = np.random.default_rng(0)
-    return shifts(Measures.of(cohort), cohort.labels, cohort, (0, 1), rng).set_index("feature")
+    return shifts(Measures.of(cohort), cohort.labels, cohort.meta, (0, 1), rng).set_index("feature")
 
 
 @pytest.fixture
@@ -142,7 +142,10 @@ def test_training_on_shuffled_labels_makes_no_distance():
     rng, settings, p = np.random.default_rng(0), FitSettings(model=SHORT), []
     for _ in range(5):
         data = CohortDataModule(cohort_of(rng.normal(size=(150, 60)), np.arange(150) % 5), settings)
-        z, known = run_trainer(data).staging().each, (data.labels, data.folds, data.cohort.subjects)
+        z, known = (
+            run_trainer(data).staging().each,
+            (data.labels, data.folds, data.cohort.meta.subjects),
+        )
         p += [stage_distance(z, *known, (i, i + 1), rng).p for i in range(4)]
     assert np.mean(np.array(p) < 0.05) <= 0.1
 

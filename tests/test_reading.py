@@ -60,8 +60,8 @@ def read(content, **options):
 @pytest.mark.parametrize("form", SAVED)
 def test_each_saved_form_gives_the_same_cohort(form):
     cohort = read(SAVED[form])
-    assert cohort.ids.tolist() == ["007", "7", "é"]
-    assert cohort.subjects.tolist() == [0, 1, 2]
+    assert cohort.meta.ids.tolist() == ["007", "7", "é"]
+    assert cohort.meta.subjects.tolist() == [0, 1, 2]
     assert (cohort.stages.names, cohort.labels.tolist()) == (["CN", "MCI"], [0, 1, -1])
     assert cohort.schema.columns == ["größe", "mmse"]
     np.testing.assert_array_equal(cohort.features.frame, [[1.5, 29], [1234.5, np.nan], [-2.25, 21]])
@@ -190,7 +190,7 @@ def test_numbers_can_be_declared_categories(table):
 )
 def test_repeat_visits_are_grouped(table, column, options):
     table[column] = np.arange(200) // 4
-    assert read(table, **options).subjects.tolist() == table[column].tolist()
+    assert read(table, **options).meta.subjects.tolist() == table[column].tolist()
 
 
 def test_the_built_in_cohort():
@@ -234,4 +234,4 @@ def test_a_small_substudy_does_not_decide_what_is_kept():
 
 def test_a_last_subject_is_not_mistaken_for_a_footer():
     cohort = read(CLEAN + "SD,AD,3,20\nMean,,2,25\nMax,,3,29\n")
-    assert cohort.ids.tolist() == ["007", "7", "é", "SD"]
+    assert cohort.meta.ids.tolist() == ["007", "7", "é", "SD"]

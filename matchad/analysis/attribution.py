@@ -59,7 +59,7 @@ def attribute(data: CohortDataModule, result: Fit) -> Attribution:
         table.insert(0, "encoder", name)
         tables.append(table.sort_values("importance", ascending=False, kind="stable"))
     reasons = _reasons(whole, sketch, about)
-    reasons.insert(0, "id", cohort.ids.to_numpy()[reasons.index])
+    reasons.insert(0, "id", cohort.meta.ids[reasons.index])
     return Attribution(pd.concat(tables, ignore_index=True), reasons.reset_index(drop=True))
 
 

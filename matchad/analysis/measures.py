@@ -23,18 +23,26 @@ class Measures:
 
     @classmethod
     def of(cls, cohort: Cohort) -> "Measures":
-        values, about = [], []
+        """The measures of a cohort's features, in their order."""
+        values = []
+        about = []
         for name, block in cohort.blocks.items():
-            column = cohort.features.frame[name]
-            if name not in cohort.schema.categories:
-                values.append(column.to_numpy(float))
-                about.append((name, readable(name, block), block, name))
-            levels = cohort.schema.categories.get(name, [])
-            for level in levels[1:] if len(levels) == 2 else levels:
-                values.append(np.where(column.isna(), np.nan, column == level))
-                about.append((f"{name} = {level}", f"{name} = {level}", block, name))
+            for feature, column in indicators(cohort.features.frame[name]).items():
+                values.append(column)
+                about.append((feature, readable(feature, block), block, name))
         headings = ["feature", "name", "block", "column"]
         return cls(np.column_stack(values), pd.DataFrame(about, columns=headings))
+
+
+def indicators(column: pd.Series) -> dict[str, np.ndarray]:
+    """A numeric column as it is, or a 0/1 column for each category but the first of two."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return {str(column.name): column.to_numpy(float)}
+    levels = column.cat.categories
+    return {
+        f"{column.name} = {level}": np.where(column.isna(), np.nan, column == level)
+        for level in (levels[1:] if len(levels) == 2 else levels)
+    }
 
 
 def stage_steps(cohort: Cohort, labels: np.ndarray) -> tuple[list[tuple[int, int]], list[str]]:

@@ -41,7 +41,7 @@ class Progression:
 def describe_progression(data: CohortDataModule, result: Fit) -> Progression:
     """Stages are the given labels. Only an unlabelled row's displacement uses the model's stage."""
     cohort, labels, staging = data.cohort, data.labels, result.staging
-    measures, ids = Measures.of(cohort), cohort.ids.to_numpy()
+    measures, ids = Measures.of(cohort), cohort.meta.ids
     z: Tensor = unit_variance(staging.embedding[None].cpu())[0]
     stage = np.where(labels == UNLABELLED, result.predictions.stage.numpy(), labels)
     steps, notes = stage_steps(cohort, labels)
@@ -51,8 +51,10 @@ def describe_progression(data: CohortDataModule, result: Fit) -> Progression:
     for step in steps:
         names = dict(zip(_STEP, cohort.stages.decode(np.array(step)), strict=True))
         rng = numpy_stream(data.settings.seed, "progression", step[0])
-        changes.append(_headed(shifts(measures, labels, cohort, step, rng), names))
-        found = stage_distance(staging.each.cpu(), labels, data.folds, cohort.subjects, step, rng)
+        changes.append(_headed(shifts(measures, labels, cohort.meta, step, rng), names))
+        found = stage_distance(
+            staging.each.cpu(), labels, data.folds, cohort.meta.subjects, step, rng
+        )
         if found is None:
             notes.append(
                 f"There is no distance from {names['from']!r} to {names['to']!r}: no fold holds "

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from matchad.cohort.cohort import Cohort
 from matchad.cohort.stages import Stages
-from matchad.cohort.table import Account, Table
+from matchad.cohort.table import Table
+from matchad.notes import Account
 from matchad.report.summary import cohort_sentences, score_table, stage_table
 from matchad.report.text import TextTable
 from matchad.runs.folder import RunFolder
@@ -18,14 +19,14 @@ if TYPE_CHECKING:
 
 def show_account(account: Account) -> None:
     """What was read, and what was dropped, masked or guessed."""
-    for sentence in account.sentences:
-        print(sentence if sentence.startswith("Read ") else f"  {sentence}")
+    for note in account.in_order:
+        print(note.sentence() if note.code == "read" else f"  {note.sentence()}")
 
 
 def show_cohort(cohort: Cohort) -> None:
     """The account, and the cohort that came of it."""
     show_account(cohort.account)
-    parts = cohort.features.frame, cohort.blocks, cohort.subjects, cohort.stages, cohort.labels
+    parts = cohort.features.frame, cohort.blocks, cohort.meta.subjects, cohort.stages, cohort.labels
     print()
     show_list(cohort_sentences(*parts))
 
@@ -35,7 +36,7 @@ def show_prepared(table: Table, stages: Stages) -> None:
     show_account(table.account)
     print()
     labels = stages.encode(table.labels)
-    show_list(cohort_sentences(table.frame, table.blocks, table.people, stages, labels))
+    show_list(cohort_sentences(table.frame, table.blocks, table.subjects, stages, labels))
 
 
 def show_run(trained: "Trained", folder: RunFolder) -> None:

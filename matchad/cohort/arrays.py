@@ -11,6 +11,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 
 from matchad.cohort.cohort import Cohort, build_cohort
+from matchad.cohort.meta import Role
 from matchad.cohort.stages import Label
 from matchad.cohort.table import Table
 from matchad.errors import InputError, listing
@@ -21,6 +22,7 @@ Rows = pd.DataFrame | ArrayLike
 def cohort_of(
     X: Rows,
     y: ArrayLike,
+    *,
     groups: ArrayLike | None = None,
     stages: Sequence[Label] | None = None,
     sites: ArrayLike | None = None,
@@ -30,23 +32,27 @@ def cohort_of(
     labels = as_column(y, "y", len(frame))
     if (name := getattr(y, "name", None)) in frame and frame[name].array.equals(labels.array):
         raise InputError(f"X holds the label, {name!r}. Drop that column.")
-    subjects = None if groups is None else as_column(groups, "groups", len(frame))
-    order = stages.split(",") if isinstance(stages, str) else [] if stages is None else list(stages)
-    table = Table.of(frame, labels, subjects, order)
+    roles = {}
+    if groups is not None:
+        roles[Role.SUBJECT.value] = as_column(groups, "groups", len(frame))
     if sites is not None:
-        table.keys["site"] = as_column(sites, "sites", len(frame))
-    return build_cohort(table)
+        roles[Role.SITE.value] = as_column(sites, "sites", len(frame))
+    order = stages.split(",") if isinstance(stages, str) else [] if stages is None else list(stages)
+    return build_cohort(Table.of(frame, labels, order=order, **roles))
 
 
 def positional_names(count: int) -> list[str]:
+    """The names that an array's columns get, as in scikit-learn."""
     return [f"x{i}" for i in range(count)]
 
 
 def has_names(X: Rows) -> bool:
+    """Whether the columns of ``X`` have names of their own."""
     return isinstance(X, pd.DataFrame) and not X.columns.equals(pd.RangeIndex(X.shape[1]))
 
 
 def as_frame(X: Rows) -> pd.DataFrame:
+    """``X`` as a table whose columns have distinct names of text."""
     if not isinstance(X, pd.DataFrame):
         try:
             X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.cells import keys
+from matchad.cohort.values import normalise_values
 from matchad.settings import MIN_SUBJECTS
 
 
@@ -41,4 +41,4 @@ def _log(values: pd.Series) -> np.ndarray:
 
 
 def _names(assay: pd.Series) -> np.ndarray:
-    return keys(assay).fillna("unknown").to_numpy()
+    return normalise_values(assay).fillna("unknown").to_numpy()

@@ -5,9 +5,9 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.cells import ENOUGH_TO_JUDGE, CellError, keys, read_numbers
-from matchad.cohort.table import Account
+from matchad.cohort.values import ENOUGH_TO_JUDGE, CellError, normalise_values, read_numbers
 from matchad.errors import counted
+from matchad.notes import Account
 
 _DATE = r"\d{1,4}[-/.](?:\d{1,2}|[a-z]{3})[-/.]\d{1,4}(?:[ t]\d.*)?"
 _QUANTITY = r"[<>≤≥~$€£]?\s*[+-]?\d+(?:[.,]\d+)?\s*[%a-zµμ/]*\d?"
@@ -22,7 +22,7 @@ def type_columns(
     values, text = read_numbers(table.drop(columns=[*declared, *times]))
     words, ids = {}, []
     for name in table.columns.intersection([*declared, *text.columns[text.any()]], sort=False):
-        spelled = keys(table[name])
+        spelled = normalise_values(table[name])
         if name not in declared:
             if _mostly(spelled, _DATE):
                 times.append(name)
@@ -32,8 +32,8 @@ def type_columns(
             ids.append(name)
         else:
             words[name] = table[name].astype("str").str.strip().where(spelled.notna())
-    account.leave_out("as dates", times)
-    account.leave_out("as ids or free text", ids)
+    account.leave_out("dates", times)
+    account.leave_out("free_text", ids)
     columns = table.columns.difference([*times, *ids], sort=False)
     return values.reindex(columns=columns).assign(**words)
 
@@ -53,5 +53,6 @@ def _refuse_stray_text(
             column,
             text,
             f"but otherwise holds numbers ({counted(int(text.sum()), 'cell')} with text). Correct "
-            "or empty such cells, or name the column in --drop or --categorical.",
+            "or empty such cells, drop the column (--drop), or read it as categories "
+            "(--categorical).",
         )

@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from matchad.cohort.cells import keys
 from matchad.cohort.cohort import Cohort, build_cohort
+from matchad.cohort.meta import KEY_ROLES, Role
 from matchad.cohort.names import DICTIONARY, match, usual
 from matchad.cohort.readers import adni_tables, freesurfer, nacc
 from matchad.cohort.readers.adni import read_adni
@@ -17,7 +17,9 @@ from matchad.cohort.readers.plain import read_plain
 from matchad.cohort.readers.prepared import description_path, read_prepared
 from matchad.cohort.readers.sheet import EmptyTable, Sheet
 from matchad.cohort.table import Table
+from matchad.cohort.values import normalise_values
 from matchad.errors import InputError, listing
+from matchad.notes import Note
 from matchad.settings import DataSettings, ReadSettings
 
 PREDICTION_COLUMNS = ["id", "given", "stage", "confidence"]
@@ -28,7 +30,7 @@ class Opened:
     """The sheets to read, and notes on the files in a folder that are no input."""
 
     sheets: list[Sheet]
-    notes: list[str]
+    notes: list[Note]
 
     @property
     def columns(self) -> list[str]:
@@ -66,10 +68,13 @@ def read_pieces(opened: Opened, settings: ReadSettings, needed: Collection[str])
     rows, roles = 0, dict[str, str]()
     for piece in sheet.pieces():
         table = _join(Opened([piece], opened.notes), settings.model_copy(update=roles), needed)
-        roles = roles if rows else table.roles
-        if "id" not in roles:
-            table.keys["id"] = pd.RangeIndex(rows + 1, rows + len(table.keys) + 1).astype("str")
-        rows += len(table.keys)
+        if rows:  # the first piece has said where the roles came from
+            table.account.notes = [note for note in table.account.notes if note.code != "roles"]
+        else:
+            roles = table.roles
+        if Role.ID not in roles:
+            table.meta[Role.ID] = pd.RangeIndex(rows + 1, rows + len(table.meta) + 1).astype("str")
+        rows += len(table.meta)
         yield table
 
 
@@ -89,8 +94,8 @@ def _join(opened: Opened, settings: ReadSettings, needed: Collection[str] | None
         table = (
             nacc.read_nacc(used, settings, needed or ()) if from_nacc else read_adni(used, settings)
         )
-        if others := listing(sheet.name for sheet in sheets if sheet not in used):
-            skipped.append(f"Skipped, as no table of the study that matchad reads: {others}.")
+        if others := [sheet.name for sheet in sheets if sheet not in used]:
+            skipped.append(Note("skipped_tables", {"files": others}))
         if needed:
             _add_unmeasured(table, needed)
     elif len(sheets) == 1 and _prepared(sheets[0]):
@@ -98,12 +103,12 @@ def _join(opened: Opened, settings: ReadSettings, needed: Collection[str] | None
     else:
         table = read_plain(sheets, settings, training)
         if any("NACCID" in sheet.columns or adni_tables.is_adni(sheet) for sheet in sheets):
-            skipped.append("Read as your own table, so the study's missing codes are not masked.")
+            skipped.append(Note("own_table"))
     table.account.notes[:0] = skipped
     if training and (absent := set(settings.features) - set(table.blocks.values())):
-        table.account.notes.append(f"The files have no column of {listing(sorted(absent))}.")
+        table.account.note("absent_blocks", blocks=sorted(absent))
     _require(table, settings.require)
-    if training and "label" not in table.keys:
+    if training and Role.LABEL not in table.meta:
         raise InputError(_no_label(used or sheets, bool(from_nacc)))
     return table
 
@@ -123,7 +128,7 @@ def _add_unmeasured(table: Table, needed: Collection[str]) -> None:
             f"{listing(absent)}. Add the study's tables that hold them."
         )
     if absent:
-        table.account.notes.append(f"In none of the files, so taken as missing: {listing(absent)}.")
+        table.account.note("absent_columns", names=absent)
         table.frame = table.frame.reindex(columns=[*table.frame.columns, *absent])
 
 
@@ -142,10 +147,10 @@ def open_files(paths: Sequence[Path]) -> Opened:
         except InputError as error:
             if not (stray and (path.suffix.lower() == ".txt" or isinstance(error, EmptyTable))):
                 raise
-            notes.append(f"Skipped: {error}")
+            notes.append(Note("skipped_file", {"reason": str(error)}))
             continue
         if stray and (_prepared(sheet) or sheet.columns[:4] == PREDICTION_COLUMNS):
-            notes.append(f"Skipped {sheet.name}: matchad wrote it.")
+            notes.append(Note("skipped_output", {"file": sheet.name}))
         else:
             sheets.append(sheet)
     if not sheets:
@@ -155,7 +160,7 @@ def open_files(paths: Sequence[Path]) -> Opened:
 
 def _for_new_files(settings: ReadSettings, columns: list[str]) -> ReadSettings:
     """A model's settings, less any that name a column which the new files lack."""
-    roles = {role: getattr(settings, role) for role in ("label", "id", "subject", "site")}
+    roles = {role.value: getattr(settings, role) for role in KEY_ROLES}
     present = {
         role: name if name and match([name], columns) else None for role, name in roles.items()
     }
@@ -167,15 +172,13 @@ def _for_new_files(settings: ReadSettings, columns: list[str]) -> ReadSettings:
 
 def _require(table: Table, blocks: Sequence[str]) -> None:
     for block in blocks:
-        columns = [name for name, own in table.blocks.items() if own == block]
+        columns = [name for name in table.blocks if table.blocks[name] == block]
         present = pd.DataFrame(
-            {name: keys(table.frame[name]).notna().to_numpy() for name in columns}
+            {name: normalise_values(table.frame[name]).notna().to_numpy() for name in columns}
         )
         if not present.to_numpy().any():
             raise InputError(f"No row has a value in the {block} block, which --require asks for.")
-        table.account.count(
-            f"Rows without {block}, dropped by --require", (~present.any(axis=1)).sum()
-        )
+        table.account.count("required", (~present.any(axis=1)).sum(), block=block)
         table.take(present.any(axis=1))
 
 

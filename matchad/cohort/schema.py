@@ -8,10 +8,10 @@ import pandas as pd
 
 from matchad import limits
 from matchad.cohort.assays import Assays
-from matchad.cohort.cells import CellError, as_numbers, keys
 from matchad.cohort.names import match
-from matchad.cohort.table import Account
+from matchad.cohort.values import CellError, as_numbers, normalise_values
 from matchad.errors import InputError, counted, listing, suggestion
+from matchad.notes import Account
 from matchad.settings import MIN_SUBJECTS
 
 _OTHER_UNITS = 5  # a whole column this many times too large or small is refused
@@ -91,13 +91,14 @@ class Schema:
                 table[names[i]],
                 beyond[:, i],
                 f"but ran from about {low:g} to {high:g} in training, so it seems to be in other "
-                f"units.{f' So do {others}.' if others else ''} Convert it, or give --any-units.",
+                f"units.{f' So do {others}.' if others else ''} Convert it, or accept it with "
+                "--any-units (in Python, any_units=True).",
             )
 
     def _features(self, table: pd.DataFrame, values: pd.DataFrame) -> Features:
         frame, rare = values.reindex(columns=self.columns), np.zeros(len(table), dtype=bool)
         for name, categories in self.categories.items():
-            spelled = keys(table[name], minus="-" in categories)
+            spelled = normalise_values(table[name], minus="-" in categories)
             known = spelled.isin(categories)
             frame[name] = pd.Categorical(spelled.where(known), categories)
             rare |= (spelled.notna() & ~known).to_numpy()
@@ -119,7 +120,7 @@ def infer_schema(
     values = candidates.select_dtypes("number")
     categories, free_text = {}, []
     for name in candidates.columns.difference(values.columns, sort=False):
-        holders = pd.Series(subjects).groupby(keys(typed[name]).to_numpy()).nunique()
+        holders = pd.Series(subjects).groupby(normalise_values(typed[name]).to_numpy()).nunique()
         common = holders[holders >= MIN_SUBJECTS]
         categories[name] = list(common.index)
         if len(holders) > 2 and 2 * common.sum() < holders.sum():
@@ -127,18 +128,18 @@ def infer_schema(
         elif len(common) > limits.CATEGORIES:
             raise InputError(
                 f"Column {name!r} has {len(common):,} categories, and the limit is "
-                f"{limits.CATEGORIES}. Group them, or name the column in --drop."
+                f"{limits.CATEGORIES}. Group them, or drop the column (--drop)."
             )
-    indicators = sum(len(own) for name, own in categories.items() if name not in free_text)
+    indicators = sum(len(levels) for name, levels in categories.items() if name not in free_text)
     what = "With a column for each category, the table"
     limits.check_size(what, len(typed), values.shape[1] + indicators)
-    account.leave_out("as ids or free text", free_text)
+    account.leave_out("free_text", free_text)
     assays = {
         n: Assays.fit(values[n], typed[column], subjects) for n, column in assay_columns.items()
     }
     spans = _spans(values)
     scarce = _scarce(values, subjects)
-    account.leave_out(f"as measured in under {MIN_SUBJECTS} subjects", scarce)
+    account.leave_out("scarce", scarce)
     columns = list(candidates.columns.difference([*free_text, *scarce], sort=False))
     while columns:
         schema = Schema(
@@ -153,11 +154,10 @@ def infer_schema(
         if varies.all():
             return schema, features
         flat = ~_varies(features.frame)
-        account.leave_out("as constant or empty", list(flat.index[flat]))
-        why = "as varying only in rows that are over half missing"
-        account.leave_out(why, list(flat.index[~flat & ~varies]))
+        account.leave_out("constant", list(flat.index[flat]))
+        account.leave_out("constant_where_complete", list(flat.index[~flat & ~varies]))
         columns = list(varies.index[varies])
-    reasons = " ".join(Account([], account.left_out).sentences)
+    reasons = " ".join(note.sentence() for note in account.notes if note.level == "left_out")
     raise InputError(f"No column can serve as a feature. {reasons}".strip())
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from matchad import limits
-from matchad.cohort.cells import CellError, key, keys, number
 from matchad.cohort.names import DICTIONARY, bare
+from matchad.cohort.values import CellError, normalise_value, normalise_values, number
 from matchad.errors import InputError, listing, suggestion
 
 UNLABELLED = -1
@@ -35,8 +35,8 @@ class Stages:
         Any other label is an error, unless there is a code for the ``unknown``.
         """
         positions: dict[str | None, int] = dict.fromkeys(["-1", *self.blanks], UNLABELLED)
-        positions |= {key(name) or str(name): i for i, name in enumerate(self.names)}
-        spelled = keys(labels, minus="-" in self.names)
+        positions |= {normalise_value(name) or str(name): i for i, name in enumerate(self.names)}
+        spelled = normalise_values(labels, minus="-" in self.names)
         codes = spelled.map(positions).where(spelled.notna(), UNLABELLED)
         if unknown is not None:
             codes = codes.fillna(unknown)
@@ -57,19 +57,22 @@ class Stages:
 
 def read_stages(labels: pd.Series, order: Sequence[Label] = ()) -> tuple[Stages, np.ndarray]:
     """The stages, and each row's stage number. ``order`` overrides the labels' own order."""
-    spelled = keys(labels)
+    spelled = normalise_values(labels)
     given = (spelled.notna() & (spelled != "-1")).to_numpy()
     found = _spellings(labels[given], spelled[given])
     blanks = [] if len(order) else _blanks(list(found))
     found = {name: label for name, label in found.items() if name not in blanks}
     if not len(order) and isinstance(labels.dtype, pd.CategoricalDtype) and labels.cat.ordered:
-        order = [name for name in labels.cat.categories if key(name) in found]
+        order = [name for name in labels.cat.categories if normalise_value(name) in found]
     if len(order):
-        if len({"-" if name == "-" else key(name) for name in order} - {None}) < len(order):
+        if len({"-" if name == "-" else normalise_value(name) for name in order} - {None}) < len(
+            order
+        ):
             raise InputError(f"The stages ({listing(order)}) include a repeated or empty name.")
         names = [_builtin(name) for name in order]
         stages = Stages(
-            [n if isinstance(n, str) else found.get(str(key(n)), n) for n in names], True
+            [n if isinstance(n, str) else found.get(str(normalise_value(n)), n) for n in names],
+            True,
         )
     elif ranks := _ranks(list(found)):
         stages = Stages(

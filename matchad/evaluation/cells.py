@@ -57,9 +57,9 @@ def _run_baseline(baseline: Baseline, inputs: Inputs, labels: np.ndarray) -> Ans
     else:
         marks = cohort.features.frame[inputs.columns].isna().to_numpy()
         if baseline.inputs == "site":
-            marks = pd.get_dummies(pd.Series(cohort.sites)).to_numpy()
+            marks = pd.get_dummies(pd.Series(cohort.meta.sites)).to_numpy()
         x, test = marks[split.training], marks[split.test]
-    known = labels[split.training], cohort.subjects[split.training]
+    known = labels[split.training], cohort.meta.subjects[split.training]
     start, rng = time.perf_counter(), numpy_stream(split.seed, "baseline", split.draw)
     stage, p = baseline.stage(x, *known, test, len(cohort.stages), rng)
     return Answers(stage[None], p[None], time.perf_counter() - start)
@@ -106,7 +106,9 @@ def _scaled(inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
     """The training and test rows, imputed and scaled as the default method has them."""
     cohort, split = _training_cohort(inputs), inputs.split
     generator = torch_stream(split.seed, "donors", split.draw)
-    pipeline, prepared = fit_pipeline(cohort.features, cohort.subjects, ModelSettings(), generator)
+    pipeline, prepared = fit_pipeline(
+        cohort.features, cohort.meta.subjects, ModelSettings(), generator
+    )
     test = pipeline(cohort.schema.conform(_test_rows(inputs), check_units=False).frame)
     return prepared.x.double().numpy(), test.x.numpy()
 

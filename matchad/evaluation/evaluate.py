@@ -52,6 +52,8 @@ def evaluate(
     if jobs == 0:
         raise InputError("jobs cannot be 0. Leave it out to use all cores.")
     settings = validate(EvaluateSettings, options)
-    plan = make_plan(cohort_of(X, y, groups, stages, sites), settings, classifiers)
+    plan = make_plan(
+        cohort_of(X, y, groups=groups, stages=stages, sites=sites), settings, classifiers
+    )
     with on_cluster(cluster):
         return tabulate(plan, run_cells(plan.cells, jobs, progress=progress))

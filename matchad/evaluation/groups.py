@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from matchad.cohort.cohort import Cohort
-from matchad.cohort.names import DICTIONARY, fold, match, require, usual
+from matchad.cohort.meta import Role
+from matchad.cohort.names import fold, match, require
 from matchad.cohort.stages import UNLABELLED
 from matchad.errors import InputError, listing, suggestion
 from matchad.settings import MIN_SUBJECTS, EvaluateSettings
@@ -51,18 +52,17 @@ def _columns(text: str, blocks: dict[str, str]) -> list[str]:
 
 def subgroups(cohort: Cohort, settings: EvaluateSettings) -> dict[str, pd.Categorical]:
     """Each row's subgroup, by column. A measurement is cut into thirds."""
-    frame = cohort.features.frame.reset_index(drop=True)
-    if cohort.sites is not None:
-        sites = pd.Categorical.from_codes(pd.Series(cohort.sites), pd.Index(cohort.site_names))
-        frame = frame.assign(site=sites)
+    meta = cohort.meta
+    columns = {str(name): column for name, column in cohort.features.frame.items()}
+    columns |= {str(column.name): column for column in meta.covariates.values()}
+    usual = [str(meta.covariates[r].name) for r in (Role.SEX, Role.AGE) if r in meta.covariates]
+    if meta.sites is not None:
+        columns[Role.SITE.value] = pd.Series(meta.sites)
+        usual.append(Role.SITE.value)
     wanted = ["site" if name == cohort.reading.site else name for name in settings.subgroups]
-    names = [require(name, frame.columns, "--subgroups") for name in wanted] or [
-        column
-        for role in (DICTIONARY["covariates"]["sex"], DICTIONARY["covariates"]["age"], ["site"])
-        for column in usual(role, frame.columns)[:1]
-    ]
+    names = [require(name, columns, "--subgroups") for name in wanted] or usual
     scored = cohort.labels != UNLABELLED
-    return {name: _merged(_levels(frame[name], scored), cohort.subjects, scored) for name in names}
+    return {name: _merged(_levels(columns[name], scored), meta.subjects, scored) for name in names}
 
 
 def _merged(groups: pd.Categorical, subjects: np.ndarray, scored: np.ndarray) -> pd.Categorical:

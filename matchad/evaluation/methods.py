@@ -69,13 +69,13 @@ def choose_methods(
                 f"There is no method {given!r}.{suggestion(name, known)} The methods are "
                 f"{listing(known, len(known))}."
             )
-        if name == "site" and cohort.sites is None:
+        if name == "site" and cohort.meta.sites is None:
             raise InputError("The site baseline needs sites. Name their column with --site.")
         names += GROUPS.get(name, ["matchad", name] if name in ABLATIONS else [name])
     methods: dict[str, Own | Baseline] = {
         name: BASELINES.get(name) or own_method(name, settings)
         for name in names
-        if name != "site" or cohort.sites is not None
+        if name != "site" or cohort.meta.sites is not None
     }
     for setting in settings.model.model_fields_set:
         if not set(USED_BY[setting]) & set(methods):

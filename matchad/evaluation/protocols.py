@@ -45,7 +45,7 @@ class Split:
 
 def draw_splits(cohort: Cohort, settings: EvaluateSettings, protocol: Protocol) -> list[Split]:
     """Draws take the folds in turn, so each round of draws tests every labelled subject once."""
-    labels, subjects, splits = cohort.labels, cohort.subjects, []
+    labels, subjects, splits = cohort.labels, cohort.meta.subjects, []
     count = _folds(cohort, settings, protocol, 0).max() + 1
     for draw in range(settings.draws or count):
         repeat, fold = divmod(draw, count)
@@ -53,8 +53,9 @@ def draw_splits(cohort: Cohort, settings: EvaluateSettings, protocol: Protocol) 
             folds = _folds(cohort, settings, protocol, repeat)
         test = folds == fold
         away = np.isin(subjects, subjects[test])
-        if protocol == "sites" and cohort.sites is not None:
-            away = np.isin(subjects, subjects[np.isin(cohort.sites, cohort.sites[test])])
+        if protocol == "sites" and cohort.meta.sites is not None:
+            sites = cohort.meta.sites.codes
+            away = np.isin(subjects, subjects[np.isin(sites, sites[test])])
         pool = np.where(away, UNLABELLED, labels)
         if len(np.unique(pool[pool != UNLABELLED])) < 2:
             what = "sites" if protocol == "sites" else "subjects"
@@ -102,10 +103,10 @@ def _folds(
 ) -> np.ndarray:
     if protocol != "sites":
         rng = numpy_stream(settings.seed, "test", repeat)
-        return subject_folds(cohort.labels, cohort.subjects, settings.folds, rng)
-    if cohort.sites is None:
+        return subject_folds(cohort.labels, cohort.meta.subjects, settings.folds, rng)
+    if cohort.meta.sites is None:
         raise InputError("The sites protocol needs sites. Name their column with --site.")
-    folds = site_folds(cohort.labels, cohort.subjects, cohort.sites, settings.folds)
+    folds = site_folds(cohort.labels, cohort.meta.subjects, cohort.meta.sites.codes, settings.folds)
     if folds.max() == 0:
         raise InputError("The sites protocol needs two labelled sites with no subject in common.")
     return folds

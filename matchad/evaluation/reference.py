@@ -29,6 +29,6 @@ def logistic_scores(data: CohortDataModule) -> dict[str, Scores]:
         rng = numpy_stream(data.settings.seed, "baseline")
         with one_blas_thread(), warnings.catch_warnings(action="ignore"):
             stage[scored[rows]], p[scored[rows]] = BASELINES["logistic_regression"].stage(
-                x, labels, cohort.subjects[scored], x[rows], stages, rng
+                x, labels, cohort.meta.subjects[scored], x[rows], stages, rng
             )
     return held_out_scores(data, torch.from_numpy(stage), torch.from_numpy(p))

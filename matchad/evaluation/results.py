@@ -57,7 +57,11 @@ class _Scorer:
     """Scores answers on one set of resamples, so that differences between methods are paired."""
 
     def __init__(self, cohort: Cohort, seed: int) -> None:
-        self.truth, self.subjects, self.names = cohort.labels, cohort.subjects, cohort.stages.names
+        self.truth, self.subjects, self.names = (
+            cohort.labels,
+            cohort.meta.subjects,
+            cohort.stages.names,
+        )
         self.ordered = cohort.stages.ordered
         labelled = self.subjects[self.truth != UNLABELLED]
         self.bootstrap = Bootstrap(labelled, numpy_stream(seed, "bootstrap"))
@@ -189,7 +193,7 @@ def _comparisons(
         own = (*key[:3], reference, "", "")
         if key[4] or own == key or own not in pooled:
             continue
-        truth, subjects = plan.cohort.labels[theirs.rows], plan.cohort.subjects[theirs.rows]
+        truth, subjects = plan.cohort.labels[theirs.rows], plan.cohort.meta.subjects[theirs.rows]
         wins, losses, p = mcnemar(subjects, pooled[own].stage == truth, theirs.stage == truth)
         rows.append(
             dict(zip(KEYS, key, strict=True))
@@ -211,7 +215,7 @@ def _predictions(cohort: Cohort, pooled: dict[Key, _Answered]) -> pd.DataFrame:
     table = keys.loc[keys.index.repeat([len(answered.rows) for answered in pooled.values()])]
     return table.reset_index(drop=True).assign(
         draw=whole.draw,
-        id=cohort.ids.to_numpy()[whole.rows],
+        id=cohort.meta.ids[whole.rows],
         label=cohort.stages.decode(cohort.labels[whole.rows]),
         stage=cohort.stages.decode(whole.stage),
         **{

@@ -57,7 +57,7 @@ def change_sentences(shifts: pd.DataFrame) -> list[str]:
 
 
 def account_section(cohort: Cohort, notes: Sequence[str]) -> Section:
-    parts = cohort.features.frame, cohort.blocks, cohort.subjects, cohort.stages, cohort.labels
+    parts = cohort.features.frame, cohort.blocks, cohort.meta.subjects, cohort.stages, cohort.labels
     size, stages, *blocks = cohort_sentences(*parts)
     return Section("The rows", [f"{size} {stages}"], [*blocks, *cohort.account.sentences, *notes])
 

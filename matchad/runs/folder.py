@@ -126,7 +126,8 @@ def start_run(command: str, out: Path | None, settings: DataSettings, cohort: Co
         "versions": versions,
         "features": cohort.blocks,
         "left_out": cohort.account.left_out,
-        "notes": cohort.account.notes,
+        "notes": [note.sentence() for note in cohort.account.notes if note.level != "left_out"],
+        "note_records": [note.record() for note in cohort.account.notes],
     }
     try:
         if [own.name for own in folder.path.iterdir()] == [folder.config.name]:

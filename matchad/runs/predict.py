@@ -10,10 +10,10 @@ import pandas as pd
 
 from matchad.cohort.names import match, require
 from matchad.cohort.read import PREDICTION_COLUMNS, open_files, read_pieces
-from matchad.cohort.table import Account
 from matchad.errors import InputError
 from matchad.files import check_writable
 from matchad.inference.archive import check_archive, find_model
+from matchad.notes import Account
 from matchad.runs.folder import RunFolder
 from matchad.runs.tables import csv_writer, header_line
 from matchad.settings import PredictSettings
@@ -66,7 +66,7 @@ def predict(
             with table.locating():
                 predictions = model.predict(table.frame, check_units=not settings.any_units)
             result = predictions.table()
-            result.insert(0, "id", table.keys["id"].to_numpy())
+            result.insert(0, "id", table.meta["id"].to_numpy())
             result.insert(1, "given", table.labels.to_numpy())
             _refuse_to_overwrite(
                 out, result.columns.tolist(), data
@@ -78,16 +78,13 @@ def predict(
                 values = shapley.explain(model, table.frame, check_units=False)
                 append_values(pd.concat([result["id"], values.set_axis(result.index)], axis=1))
             tally.update(predictions.tally())
-            account.absorb(table.account)
+            account.add(*table.account.notes)
 
     columns = table.frame.columns
     unknown = columns.difference(list(match(needed, columns).values()), sort=False)
-    account.leave_out("as unknown to the model", unknown.tolist())
+    account.leave_out("unknown_to_model", unknown.tolist())
     if (run := RunFolder(model_path.parent)).trained_on(data):
-        account.notes.append(
-            "The model was trained on these data, so do not score these stages against their "
-            f"labels. The held-out ones are in {run.predictions}."
-        )
+        account.note("training_data", file=str(run.predictions))
     return Staged(account, tally_sentences(tally, model.stages))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from matchad.cohort.cohort import note_blanks, usable_columns
+from matchad.cohort.meta import KEY_ROLES, Role
 from matchad.cohort.read import read_table
 from matchad.cohort.readers.formats import find_files
 from matchad.cohort.readers.prepared import Description, description_path
@@ -15,8 +16,6 @@ from matchad.files import check_writable
 from matchad.runs.folder import write_json
 from matchad.runs.tables import write_csv
 from matchad.settings import DataSettings
-
-_ROLES = ["id", "label", "subject", "site"]
 
 
 def prepare(settings: DataSettings, out: Path) -> tuple[Table, Stages]:
@@ -39,28 +38,29 @@ def prepare(settings: DataSettings, out: Path) -> tuple[Table, Stages]:
     note_blanks(table, labels)
     table.frame = usable_columns(table, stages, labels)
     table.blocks = {name: block for name, block in table.blocks.items() if name in table.frame}
-    table.keys["label"] = pd.Series(stages.decode(labels), table.keys.index).where(
+    table.meta["label"] = pd.Series(stages.decode(labels), table.meta.index).where(
         labels != UNLABELLED
     )
-    roles = [role for role in _ROLES if role in table.keys]
+    roles = [role for role in dict.fromkeys([Role.ID, *KEY_ROLES]) if role in table.meta]
     if (
         table.settings.subject
         and "subject" in roles
-        and table.keys["subject"].equals(table.keys["id"])
+        and table.meta["subject"].equals(table.meta["id"])
     ):
-        roles.remove("subject")
+        roles.remove(Role.SUBJECT)
     if clashes := [name for name in table.frame.columns if name.casefold() in roles]:
         raise InputError(
             f"Rename {listing(clashes)}: a prepared table has its own column of that name."
         )
     if empty := [name for name in table.blocks if table.frame[name].isna().all()]:
-        table.account.notes.append(f"Empty, so training will leave them out: {listing(empty)}.")
+        table.account.note("empty_columns", names=empty)
     description = Description(
         stages=tuple(map(str, stages.names)) if stages.ordered else (),
         blocks=table.blocks,
         assays=table.assays,
+        covariates=tuple(table.covariates.columns),
         source=table.settings,
     )
     write_json(description_path(out), description.model_dump(mode="json"))
-    write_csv(pd.concat([table.keys[roles], table.frame], axis="columns"), out)
+    write_csv(pd.concat([table.meta[roles], table.frame, table.covariates], axis="columns"), out)
     return table, stages

@@ -64,7 +64,7 @@ def answer_section(findings: Sequence[str], analysis: Analysis) -> Section:
 
 
 def methods_section(data: CohortDataModule, *more: str) -> Section:
-    labelled = len(np.unique(data.cohort.subjects[data.labels != UNLABELLED]))
+    labelled = len(np.unique(data.cohort.meta.subjects[data.labels != UNLABELLED]))
     counts = len(data.cohort.blocks), data.folds.max() + 1, labelled
     done, settings = training_methods(data.settings, *counts)
     return Section("Methods", [done, *more, settings])

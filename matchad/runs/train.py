@@ -47,7 +47,7 @@ def train(data: CohortDataModule, folder: RunFolder, callbacks: Sequence[Callbac
     save_model(result.model, folder.model)
     write_csv(_prediction_table(data, result), folder.predictions, digits=8)
     trained = Trained(result, logistic_scores(data))
-    if data.cohort.sites is not None:
+    if data.cohort.meta.sites is not None:
         trained = _with_sites_held_out(data, trained, callbacks)
     result = trained.result
     log_results(logger, data.settings, result)
@@ -84,7 +84,7 @@ def report_training(data: CohortDataModule, trained: Trained, folder: RunFolder)
 
 def _prediction_table(data: CohortDataModule, result: Fit) -> pd.DataFrame:
     cohort, table = data.cohort, result.predictions.table()
-    table.insert(0, "id", cohort.ids.to_numpy())
+    table.insert(0, "id", cohort.meta.ids)
     table.insert(1, "given", cohort.stages.decode(data.labels))
     if "masked" in data.held_out:
         hidden = pd.Series(cohort.labels).where(data.held_out["masked"], UNLABELLED)
@@ -95,9 +95,11 @@ def _prediction_table(data: CohortDataModule, result: Fit) -> pd.DataFrame:
 def _by_site(data: CohortDataModule) -> CohortDataModule | None:
     """The cohort with folds of whole sites, if it has two."""
     cohort = data.cohort
-    if cohort.sites is None:
+    if cohort.meta.sites is None:
         return None
-    folds = site_folds(data.labels, cohort.subjects, cohort.sites, data.settings.model.folds)
+    folds = site_folds(
+        data.labels, cohort.meta.subjects, cohort.meta.sites.codes, data.settings.model.folds
+    )
     return CohortDataModule(cohort, data.settings, folds) if folds.max() > 0 else None
 
 

@@ -54,10 +54,12 @@ class CohortDataModule(LightningDataModule):
         self.cohort, self.settings, self.labels = cohort, settings, cohort.labels
         if settings.keep_labels is not None:
             rng = numpy_stream(settings.seed, "mask")
-            self.labels = mask_labels(cohort.labels, cohort.subjects, settings.keep_labels, rng)
+            self.labels = mask_labels(
+                cohort.labels, cohort.meta.subjects, settings.keep_labels, rng
+            )
         if folds is None:
             rng = numpy_stream(settings.seed, "folds")
-            folds = subject_folds(self.labels, cohort.subjects, settings.model.folds, rng)
+            folds = subject_folds(self.labels, cohort.meta.subjects, settings.model.folds, rng)
         self.folds = folds
 
     @classmethod
@@ -88,10 +90,15 @@ class CohortDataModule(LightningDataModule):
         cohort, settings, device = self.cohort, self.settings, self.team.device
         generator = torch_stream(settings.seed, "donors", device=device)
         self.pipeline, self.prepared = fit_pipeline(
-            cohort.features, cohort.subjects, settings.model, generator, self.labels != UNLABELLED
+            cohort.features,
+            cohort.meta.subjects,
+            settings.model,
+            generator,
+            self.labels != UNLABELLED,
         )
         labels, folds, subjects = (
-            torch.tensor(own, device=device) for own in (self.labels, self.folds, cohort.subjects)
+            torch.tensor(own, device=device)
+            for own in (self.labels, self.folds, cohort.meta.subjects)
         )
         self.views = build_views(
             self.prepared, labels, folds, subjects, cohort.stages, settings, self.team

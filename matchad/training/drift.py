@@ -19,7 +19,7 @@ _CLEAR = 0.7
 def drift_notes(data: CohortDataModule) -> list[str]:
     """A sentence if a linear model tells the two apart clearly, on subjects that it left out."""
     rows = numpy_stream(data.settings.seed, "drift").permutation(len(data.labels))
-    rows = rows[np.sort(np.unique(data.cohort.subjects[rows], return_index=True)[1])]
+    rows = rows[np.sort(np.unique(data.cohort.meta.subjects[rows], return_index=True)[1])]
     given = data.labels[rows] != UNLABELLED
     labelled, others = rows[given][:_MOST], rows[~given][:_MOST]
     if min(len(labelled), len(others)) < _FEWEST:

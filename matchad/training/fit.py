@@ -123,7 +123,7 @@ def trained_model(module: CohortModule, rule: Rule) -> Model:
             staging.embedding,
             staging.raw[-1],
             staging.reached[-1],
-            torch.tensor(cohort.subjects),
+            torch.tensor(cohort.meta.subjects),
         ),
         rule=rule,
     )
@@ -180,7 +180,7 @@ def held_out_scores(
             stage[rows],
             p[rows],
             truth[rows],
-            cohort.subjects[rows],
+            cohort.meta.subjects[rows],
             *kinds,
             None if sets is None else sets[rows],
         )

@@ -34,7 +34,10 @@ def judge(
     ``raw`` is [members, n, stages], for the cohort or some ``rows`` of it.
     """
     raw, folds, counts = raw.cpu(), data.folds[rows], data.views.counts.cpu()
-    labels, subjects = torch.tensor(data.labels[rows]), torch.tensor(data.cohort.subjects[rows])
+    labels, subjects = (
+        torch.tensor(data.labels[rows]),
+        torch.tensor(data.cohort.meta.subjects[rows]),
+    )
     blind, visible = reported(raw, folds), data.views.visible.cpu()[:, rows]
     settings, rules = in_effect(data.settings.method, settings), []
     for member, own in enumerate(raw):

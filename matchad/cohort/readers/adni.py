@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from matchad.cohort.meta import years_since_first
 from matchad.cohort.names import require
 from matchad.cohort.readers.adni_tables import KINDS, kind_of, read_table, table_name
 from matchad.cohort.readers.dictionary import dictionary
@@ -21,7 +22,7 @@ _SCREENING = ["sc", "scmri", "v01", "v02", "4_sc"]
 _LATER = r"m\d+|(?:4_)?init|4_m\d+|v\d\d|y\d+"
 _BY_PERSON = ("demographics", "apoe")
 _IN_VERSIONS = ("freesurfer", "csf")  # several tables of these kinds are not releases of one
-_RANKS = ["void", "flaws", "screening"]
+_RANKS = ["all_missing", "flaws", "screening"]
 _VISIT = ["person", "visit"]
 
 
@@ -29,7 +30,7 @@ def read_adni(sheets: Sequence[Sheet], settings: ReadSettings) -> Table:
     """One row per participant and visit, with screening counted as baseline."""
     kinds = {id(sheet): str(kind_of(sheet)) for sheet in sheets}
     one_of_each((_identity(sheet, kinds[id(sheet)]), sheet) for sheet in sheets)
-    study = Study(dictionary("adni"), settings)
+    study = Study(dictionary("adni"), settings, covariates=("AGE", "PTGENDER"))
     study.check_options(sheets)
     for option in ("label", "site"):
         if named := getattr(settings, option):
@@ -37,13 +38,13 @@ def read_adni(sheets: Sequence[Sheet], settings: ReadSettings) -> Table:
 
     order = [*list(KINDS)[1:], "merge"]
     files: dict[str, dict[str, pd.DataFrame]] = defaultdict(dict)
-    people = {}
+    by_subject = {}
     for sheet in sorted(sheets, key=lambda s: (order.index(kinds[id(s)]), _age_of(s))):
         rows = read_table(study, sheet, kind := kinds[id(sheet)])
         if rows is None:
-            study.account.notes.append(f"Skipped {sheet.name}: it is outside the chosen blocks.")
+            study.account.note("skipped_block", file=sheet.name)
         elif kind in _BY_PERSON:
-            people[sheet.name] = rows.drop(columns=["code", "date"]).groupby("person").first()
+            by_subject[sheet.name] = rows.drop(columns=["code", "date"]).groupby("person").first()
         else:
             files[kind][sheet.name] = _with_visits(study, sheet, rows)
     visits = {name: rows for group in files.values() for name, rows in group.items()}
@@ -52,11 +53,11 @@ def read_adni(sheets: Sequence[Sheet], settings: ReadSettings) -> Table:
             f"There is no visit to stage in {listing(sheet.path for sheet in sheets)}. Add DXSUM, "
             "ADNIMERGE or a table of measurements, with its VISCODE2 or VISCODE."
         )
-    _refuse_strangers(visits | people)
+    _refuse_unmatched_ids(visits | by_subject)
     rows = _join(
         study, {listing(group): pd.concat(group.values()).copy() for group in files.values()}
     )
-    for table in people.values():
+    for table in by_subject.values():
         rows = _fill(
             rows, table.reindex(rows.index.get_level_values("person")).set_axis(rows.index)
         )
@@ -69,7 +70,7 @@ def read_adni(sheets: Sequence[Sheet], settings: ReadSettings) -> Table:
     rows = rows.assign(number=rows["person"].astype(int)).sort_values(["number", "month", "date"])
     if settings.visits == "first":
         later = rows["person"].duplicated()
-        study.account.count("Later visits, dropped by --visits first", later.sum())
+        study.account.count("later_visits", later.sum())
         rows = rows[~later]
     return study.table(_roles(rows), rows, settings.visits or "all")
 
@@ -96,33 +97,32 @@ def _with_visits(study: Study, sheet: Sheet, rows: pd.DataFrame) -> pd.DataFrame
     aside = {
         str(c): n for c, n in code[rows["visit"].isna()].fillna("blank").value_counts().items()
     }
-    account.count_by(f"Rows of {sheet.name} set aside for their visit code", aside)
+    account.count_by("visit_codes", aside, file=sheet.name)
     rows = rows.dropna(subset="visit")
-    values = [name for name in rows if name in study.chosen or name in ("label", "own_label")]
-    rows["void"] = rows[values].isna().all(axis=1)
+    features = [name for name, entry in study.chosen.items() if study.is_feature(entry)]
+    values = [name for name in rows if name in (*features, "label", "own_label")]
+    rows["all_missing"] = rows[values].isna().all(axis=1)
     if "label" in rows:
         disputed = rows.groupby([*_VISIT, "screening"])["label"].transform("nunique") > 1
-        account.count(
-            f"Diagnoses in {sheet.name} that contradict another, unlabelled", disputed.sum()
-        )
+        account.count("contradictions", disputed.sum(), file=sheet.name)
         rows["label"] = rows["label"].mask(disputed)
     else:  # only a table of diagnoses vouches for a visit without a value
-        account.count(f"Rows of {sheet.name} without a value, dropped", rows["void"].sum())
-        rows = rows[~rows["void"]]
+        account.count("no_value", rows["all_missing"].sum(), file=sheet.name)
+        rows = rows[~rows["all_missing"]]
     return rows.drop(columns="code").set_index(_VISIT)
 
 
-def _refuse_strangers(tables: dict[str, pd.DataFrame]) -> None:
-    people = {
+def _refuse_unmatched_ids(tables: dict[str, pd.DataFrame]) -> None:
+    ids = {
         name: set(rows.index.get_level_values("person"))
         for name, rows in tables.items()
         if len(rows)
     }
-    for name, own in people.items():
-        others = set().union(*(theirs for other, theirs in people.items() if other != name))
-        if others and not own & others:
+    for name, ours in ids.items():
+        others = set().union(*(theirs for other, theirs in ids.items() if other != name))
+        if others and not ours & others:
             raise InputError(
-                f"No RID of {name} (such as {min(own)}) is in any of the other tables."
+                f"No RID of {name} (such as {min(ours)}) is in any of the other tables."
             )
 
 
@@ -134,14 +134,14 @@ def _best_first(rows: pd.DataFrame) -> pd.DataFrame:
 def _join(study: Study, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """All visits, each with one row of each kind of table. A diagnosis dates its visit."""
     dating = sorted(tables.values(), key=lambda rows: "label" not in rows)
-    rows = pd.concat(_best_first(own)[["date"]] for own in dating).groupby(_VISIT).first()
+    rows = pd.concat(_best_first(table)[["date"]] for table in dating).groupby(_VISIT).first()
     window, account = study.settings.window, study.account
     for names, table in tables.items():
         far = (table["date"] - rows["date"].reindex(table.index)).dt.days.abs() > window
-        account.count(f"Rows of {names} over {window} days from their visit, dropped", far.sum())
+        account.count("far_from_visit", far.sum(), files=names, window=window)
         table = _best_first(table[~far])
         spare = table.index.duplicated()
-        account.count(f"Second rows for a visit in {names}, dropped", spare.sum())
+        account.count("second_rows", spare.sum(), files=names)
         # Sites are numbered differently from table to table, so the first table's are used.
         unused = [*_RANKS, *(["site"] if "site" in rows and rows["site"].notna().any() else [])]
         rows = _fill(rows, table[~spare].drop(columns=unused, errors="ignore").reindex(rows.index))
@@ -157,6 +157,7 @@ def _fill(rows: pd.DataFrame, more: pd.DataFrame) -> pd.DataFrame:
 
 def _roles(rows: pd.DataFrame) -> pd.DataFrame:
     roles = pd.DataFrame({"id": rows["person"] + "_" + rows["visit"], "subject": rows["person"]})
+    roles["time"] = years_since_first(rows["date"], rows["person"])
     for role in ("label", "site"):
         for name in (role, f"own_{role}"):
             if name in rows:

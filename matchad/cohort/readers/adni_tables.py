@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from matchad.cohort.cells import CellError, as_numbers, keys
 from matchad.cohort.names import DATA
 from matchad.cohort.readers.dates import assemble_dates, read_dates
 from matchad.cohort.readers.dictionary import Entry, Header, items
 from matchad.cohort.readers.sheet import Sheet
 from matchad.cohort.readers.study import Study, stage_names
-from matchad.cohort.table import Account
+from matchad.cohort.values import CellError, as_numbers, normalise_values
+from matchad.notes import Account
 
 KINDS = tomllib.loads((DATA / "adni_tables.toml").read_text(encoding="utf-8"))
 _WORDS = {"cn": "normal", "nl": "normal", "mci": "mci", "dementia": "dementia", "ad": "dementia"}
@@ -98,7 +98,7 @@ def read_table(study: Study, sheet: Sheet, kind: str) -> pd.DataFrame | None:
     rows, text = study.read(sheet, found, [*_KEYS, *_EXTRAS.get(kind, []), *flags, *named])
     study.chosen |= {entry.name: entry for entry in derived}
     rows = rows.assign(
-        person=_people(text),
+        person=_subjects(text),
         code=_first(text, "VISCODE2", "VISCODE").str.lower(),
         date=read_dates(_first(text, "EXAMDATE", "VISDATE", "DRAWDTE")),
     )
@@ -119,20 +119,20 @@ def _first(text: pd.DataFrame, *names: str) -> pd.Series:
     for name in names:
         if name in text:
             value = value.fillna(
-                text[name].mask(keys(text[name]).isna() | text[name].isin(["-4", "-1"]))
+                text[name].mask(normalise_values(text[name]).isna() | text[name].isin(["-4", "-1"]))
             )
     return value
 
 
-def _people(text: pd.DataFrame) -> pd.Series:
+def _subjects(text: pd.DataFrame) -> pd.Series:
     """RID, which is also the end of a PTID such as ``002_S_0413``."""
     written = _first(text, "RID", "PTID")
-    people = written.str.extract(r"^(?:\d+_S_)?0*(\d+)(?:\.0)?$")[0]
-    if people.hasnans:
+    subjects = written.str.extract(r"^(?:\d+_S_)?0*(\d+)(?:\.0)?$")[0]
+    if subjects.hasnans:
         raise CellError(
-            written.fillna(""), people.isna().to_numpy(), "which is no participant's number."
+            written.fillna(""), subjects.isna().to_numpy(), "which is no participant's number."
         )
-    return people
+    return subjects
 
 
 def _with_diagnosis(rows: pd.DataFrame, text: pd.DataFrame) -> pd.DataFrame:
@@ -164,16 +164,14 @@ def _csf(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
             .str.extract(rf"(?i)\b{name}\s*[<>]\s*(\d+)")[0]
             .astype(float)
         )
-        file.account.count(
-            f"Censored {name} values set to their limit", (rows[name].isna() & limit.notna()).sum()
-        )
+        file.account.count("censored_blank", (rows[name].isna() & limit.notna()).sum(), column=name)
         rows[name] = rows[name].fillna(limit)
     median = _first(file.text, "BATCH").str.upper() == "MEDIAN"
     if median.any():
         repeats = ~median & rows["person"].str.cat(rows["code"], " ").isin(
             rows["person"].str.cat(rows["code"], " ")[median]
         )
-        file.account.count("Single CSF runs, dropped for their median", repeats.sum())
+        file.account.count("csf_single_runs", repeats.sum())
         rows = rows[~repeats]
     elecsys = "ABETA42" in Header(file.sheet.columns)
     return _with_assay(
@@ -204,7 +202,9 @@ def _demographics(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
 
 def _apoe(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
     pair = _first(file.text, "GENOTYPE").fillna(
-        keys(_first(file.text, "APGEN1")) + "/" + keys(_first(file.text, "APGEN2"))
+        normalise_values(_first(file.text, "APGEN1"))
+        + "/"
+        + normalise_values(_first(file.text, "APGEN2"))
     )
     if (wrong := pair.notna() & ~pair.str.fullmatch(r"[eEε]?[234] ?/ ?[eEε]?[234]")).any():
         raise CellError(
@@ -225,15 +225,15 @@ def _freesurfer(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
     }
     masked = 0
     for entry in (entry for entry in file.found if entry.block == "mri"):
-        void = (overall == "hippocampus only") & (entry.name not in _HIPPOCAMPI)
+        failed = (overall == "hippocampus only") & (entry.name not in _HIPPOCAMPI)
         for flag in failed_flags.keys() & items(entry.qc):
-            void |= failed_flags[flag]
-        masked += (void & (overall != "fail") & rows[entry.name].notna()).sum()
-        rows[entry.name] = rows[entry.name].mask(void)
+            failed |= failed_flags[flag]
+        masked += (failed & (overall != "fail") & rows[entry.name].notna()).sum()
+        rows[entry.name] = rows[entry.name].mask(failed)
     unchecked = (_first(file.text, "STATUS").str.lower() == "partial") & (overall != "fail")
-    file.account.count("Scans that failed QC, dropped", (overall == "fail").sum())
-    file.account.count("Values of regions that failed QC, masked", masked)
-    file.account.count("Scans not yet checked, kept", unchecked.sum())
+    file.account.count("failed_scans", (overall == "fail").sum())
+    file.account.count("failed_regions", masked)
+    file.account.count("unchecked_scans", unchecked.sum())
     accelerated = _first(file.text, "IMAGETYPE").str.lower().str.startswith("accel")
     flaws = 4 * unchecked + 2 * (overall != "pass") + accelerated
     return rows.copy().assign(flaws=flaws)[overall != "fail"]

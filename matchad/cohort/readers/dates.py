@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.cells import CellError, keys
+from matchad.cohort.values import CellError, normalise_values
 
 _FORMATS = [
     *(f"%Y{mark}%m{mark}%d" for mark in ("-", "/", "")),
@@ -23,7 +23,7 @@ _FORMATS = [
 def read_dates(column: pd.Series) -> pd.Series:
     """A column of dates in one format, which its own cells must settle. NaT where missing."""
     text = column.str.strip().str.replace(r"[ T]\d\d?:.*$", "", regex=True)
-    text = text.where(keys(text).notna() & ~text.isin(["-4", "-1"]))
+    text = text.where(normalise_values(text).notna() & ~text.isin(["-4", "-1"]))
     codes, cells = pd.factorize(text)
     readings = [pd.to_datetime(cells, format=form, errors="coerce") for form in _FORMATS]
     best = max(readings, key=lambda dates: np.count_nonzero(dates.notna()))

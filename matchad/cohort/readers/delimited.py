@@ -65,10 +65,14 @@ class _Body:
     """The usual number of cells in a row. Rows of another length are set aside and mended."""
 
     def __call__(self, positions: list[int], rows: int) -> Iterator[pd.DataFrame]:
-        named, odd = len(self.header[1]), dict[int, str]()
-        wanted, spare = ([str(i) for i in own] for own in (positions, range(named, self.width)))
+        """The columns at ``positions``, about so many ``rows`` at a time, indexed by line."""
+        named = len(self.header[1])
+        wanted = [str(i) for i in positions]
+        spare = [str(i) for i in range(named, self.width)]  # after a trailing delimiter
+        odd: dict[int, str] = {}  # the text of each line that has another length
         line, last_filled = self.header[0] + 1, 0
         for table, ends in self._tables([*wanted, *spare], rows, odd):
+            # Arrow numbers only the rows that it skips, and the others fill the gaps.
             lines = np.setdiff1d(line + np.arange(len(table) + len(odd)), list(odd), True)
             lines = lines[: len(table)]
             line = lines.max(initial=line - 1) + 1
@@ -78,7 +82,7 @@ class _Body:
                 for number, text in cells.pop(name).drop_duplicates().items():
                     if filled([text]):
                         raise self._wrong_length(number, int(name) + 1)
-            if odd:
+            if odd:  # one at the end of a piece waits, since it may prove to be a footer
                 last_filled = lines[(cells != "").any(axis=1)].max(initial=last_filled)
                 due = {n: odd.pop(n) for n in list(odd) if ends or n < last_filled}
                 extra = pd.DataFrame.from_dict(

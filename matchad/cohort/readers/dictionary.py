@@ -8,9 +8,15 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.cells import ENOUGH_TO_JUDGE, CellError, as_numbers, key, keys
 from matchad.cohort.names import DATA, bare
-from matchad.cohort.table import Account
+from matchad.cohort.values import (
+    ENOUGH_TO_JUDGE,
+    CellError,
+    as_numbers,
+    normalise_value,
+    normalise_values,
+)
+from matchad.notes import Account
 
 _CENSORED = r"^\s*[<>]=?\s*(?=[\d.])"
 
@@ -104,9 +110,9 @@ class Decoder:
         return pd.DataFrame(decoded, index=cells.index)
 
     def report(self, account: Account) -> None:
-        account.count_by("Missing codes masked", self.coded)
-        account.count_by("Values outside their range masked", self.impossible)
-        account.count_by("Censored values set to their limit", self.censored)
+        account.count_by("missing_codes", self.coded)
+        account.count_by("out_of_range", self.impossible)
+        account.count_by("censored", self.censored)
 
     def _translate(self, column: pd.Series, entry: Entry) -> pd.Series:
         if entry.block in ("csf", "plasma"):
@@ -114,11 +120,11 @@ class Decoder:
             return column.str.replace(_CENSORED, "", regex=True)
         if not entry.recode:
             return column
-        spelled = keys(column)
-        coded = spelled.isin([key(code) for code in items(entry.missing)])
+        spelled = normalise_values(column)
+        coded = spelled.isin([normalise_value(code) for code in items(entry.missing)])
         _add(self.coded, entry, coded)
         pairs = (pair.split("=") for pair in items(entry.recode))
-        recoded = spelled.map({key(old): new for old, new in pairs}).astype("str")
+        recoded = spelled.map({normalise_value(old): new for old, new in pairs}).astype("str")
         # Decoded text can end in its score, as in "Requires assistance (2)".
         text = recoded.fillna(column.str.strip().str.replace(r"^.*\((\d)\)$", r"\1", regex=True))
         return text.where(spelled.notna() & ~coded)

@@ -11,6 +11,7 @@ from matchad.cohort.readers.delimited import open_delimited
 from matchad.cohort.readers.sheet import HEAD, EmptyTable, Sheet, filled, find_header, in_memory
 from matchad.errors import InputError, listing
 from matchad.files import existing
+from matchad.notes import Note
 
 EXAMPLE = Path(str(DATA / "craig_schapiro.csv"))
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -58,10 +59,10 @@ def _open_workbook(path: Path) -> Sheet:
     cells = tabs[tab].astype("str").fillna("").set_axis(tabs[tab].index + 1)
     header, notes = find_header(path, list(enumerate(cells[: 2 * HEAD].to_numpy().tolist(), 1)))
     if others := [name for name in tabs if name != tab and tabs[name].size]:
-        notes.append(f"Read the largest sheet of {path.name}, {tab!r}, and not {listing(others)}.")
+        notes.append(Note("other_sheets", {"file": path.name, "sheet": tab, "others": others}))
     cells = cells.loc[header[0] + 1 :]
     if filled(cells.iloc[:, len(header[1]) :].to_numpy().ravel().tolist()):
-        notes.append(f"Skipped cells of {path.name} to the right of its last header.")
+        notes.append(Note("beyond_header", {"file": path.name}))
     return Sheet(path, header, in_memory(cells), notes)
 
 
@@ -78,7 +79,7 @@ def _open_parquet(path: Path) -> Sheet:
         try:
             with pyarrow.parquet.ParquetFile(path, pre_buffer=False) as file:
                 for batch in file.iter_batches(rows, columns=wanted):
-                    text = pa.table([own.cast(pa.string()) for own in batch.columns], wanted)
+                    text = pa.table([column.cast(pa.string()) for column in batch.columns], wanted)
                     text.validate(full=True)
                     cells: pd.DataFrame = text.to_pandas().fillna("")
                     yield cells.set_axis(cells.index + line)

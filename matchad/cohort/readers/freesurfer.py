@@ -6,7 +6,7 @@ import pandas as pd
 
 from matchad.cohort.names import DICTIONARY
 from matchad.cohort.readers.sheet import Sheet
-from matchad.cohort.table import Account
+from matchad.notes import Account
 
 SCAN_ID = "scan id"
 _NAMES = DICTIONARY["freesurfer"]
@@ -41,7 +41,7 @@ def read_freesurfer(sheet: Sheet, account: Account) -> pd.DataFrame:
         if re.search(_NAMES["never_zero"], name) or not kind.startswith("aseg"):
             absent = cells[name].str.fullmatch(r"\s*0+(?:[.,]0*)?\s*")
             zeros[name], cells[name] = int(absent.sum()), cells[name].mask(absent, "")
-    account.count_by(f"Zeros of {sheet.name} taken as missing", zeros)
+    account.count_by("zeros", zeros, file=sheet.name)
 
     ids = ids.str.replace(r"^.*[/\\](?=.)|/$", "", regex=True)
     return pd.concat([ids.rename(SCAN_ID), cells], axis="columns")
@@ -50,11 +50,11 @@ def read_freesurfer(sheet: Sheet, account: Account) -> pd.DataFrame:
 def with_subjects(cells: pd.DataFrame) -> pd.DataFrame:
     """Add ``subject`` and ``session`` where the scans' ids hold them."""
     scans = cells[SCAN_ID]
-    people = scans.str.replace(r"^.*\.long\.", "", regex=True).str.replace(
+    subjects = scans.str.replace(r"^.*\.long\.", "", regex=True).str.replace(
         r"^(sub-[^_]+)_ses-.*", r"\1", regex=True
     )
     sessions = scans.str.extract(r"_ses-([a-zA-Z0-9]+)")[0]
-    found = {} if people.equals(scans) else {"subject": people}
+    found = {} if subjects.equals(scans) else {"subject": subjects}
     found |= {} if sessions.isna().all() else {"session": sessions.fillna("")}
     return pd.concat([cells, pd.DataFrame(found, cells.index)], axis="columns")
 

@@ -5,12 +5,12 @@ import re
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.cells import keys
 from matchad.cohort.names import DICTIONARY, fold, match, usual
 from matchad.cohort.readers.pairing import Part, pair_rows
 from matchad.cohort.readers.roles import counts_rows, id_columns
-from matchad.cohort.table import Account
+from matchad.cohort.values import normalise_values
 from matchad.errors import InputError, listing
+from matchad.notes import Account
 
 
 def combine(parts: list[Part], named: list[str], account: Account) -> Part:
@@ -58,7 +58,7 @@ def _stack(parts: list[Part], named: list[str], account: Account) -> Part:
             "these look like two releases of one table. Give only one."
         )
     name = " + ".join(part.name for part in parts)
-    account.notes.append(f"Stacked {name}.")
+    account.note("stacked", files=name)
     return Part(name, cells, first.kind)
 
 
@@ -71,15 +71,18 @@ def _join(left: Part, right: Part, named: list[str], account: Account) -> Part:
     for ours, theirs in pairing.columns.items():
         cells[ours] = cells[ours].mask(i < 0, more.pop(theirs))
     ids = cells[next(iter(pairing.columns))]
-    account.notes.append(
-        f"Joined {right.name} on {listing(map(repr, pairing.columns.values()))}. Rows in both: "
-        f"{((i >= 0) & (j >= 0)).sum():,}; only in it: {(i < 0).sum():,}; "
-        f"not in it: {(j < 0).sum():,}."
+    account.note(
+        "joined",
+        file=right.name,
+        keys=[repr(name) for name in pairing.columns.values()],
+        both=int(((i >= 0) & (j >= 0)).sum()),
+        only=int((i < 0).sum()),
+        absent=int((j < 0).sum()),
     )
 
     source = pd.Series(np.where(j >= 0, right.cells.index[j], ""))
     for ours, theirs in match(cells.columns, more.columns).items():
-        mine, other = keys(cells[ours]), keys(more[theirs])
+        mine, other = normalise_values(cells[ours]), normalise_values(more[theirs])
         clash = mine.notna() & other.notna() & (mine != other)
         if not clash.any() or _may_differ(right, theirs):
             cells[ours] = cells[ours].mask(mine.isna(), more.pop(theirs))
@@ -94,8 +97,8 @@ def _join(left: Part, right: Part, named: list[str], account: Account) -> Part:
     sources = right.places | {
         name: pd.Series(right.cells.index) for name in more.columns if name not in right.places
     }
-    places = {name: own.iloc[i] for name, own in left.places.items()}
-    places |= {name: own.iloc[j] for name, own in sources.items() if name in more}
+    places = {name: lines.iloc[i] for name, lines in left.places.items()}
+    places |= {name: lines.iloc[j] for name, lines in sources.items() if name in more}
     return Part(left.name, pd.concat([cells, more], axis="columns"), left.kind, places)
 
 

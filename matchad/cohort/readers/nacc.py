@@ -5,13 +5,14 @@ from collections.abc import Collection, Sequence
 
 import pandas as pd
 
-from matchad.cohort.cells import CellError, as_numbers, keys
+from matchad.cohort.meta import Role, years_since_first
 from matchad.cohort.names import bare, require
 from matchad.cohort.readers.dates import assemble_dates, read_dates
 from matchad.cohort.readers.dictionary import Decoder, Entry, Header, dictionary
 from matchad.cohort.readers.sheet import Sheet
 from matchad.cohort.readers.study import Study, one_of_each, stage_names
 from matchad.cohort.table import Table
+from matchad.cohort.values import CellError, as_numbers, normalise_values
 from matchad.errors import InputError, listing
 from matchad.settings import ReadSettings
 
@@ -44,21 +45,20 @@ def read_nacc(sheets: Sequence[Sheet], settings: ReadSettings, needed: Collectio
             f"{sheets[0].path} needs NACC's visit file beside it, with NACCUDSD and dates."
         )
     entries = [*dictionary("nacc"), *(e for sheet in sheets for e in _scan_regions(sheet))]
-    study = Study(entries, settings, Decoder(_SENTINELS))
+    study = Study(entries, settings, Decoder(_SENTINELS), covariates=("NACCAGE", "SEX"))
     study.check_options(sheets)
     visits = _read_visits(study, files["visit"], dated=len(files) > 1)
     scans, samples = _read_scans(study, files, needed), _read_samples(study, files.get("csf"))
 
     rows = visits if scans is None else _scans_with_visits(study, scans, visits)
     if samples is not None:
-        _count_strangers(study, samples, visits, "CSF samples")
+        _count_unmatched_ids(study, samples, visits, "CSF samples")
         near = _nearest(rows["person"], rows["date"], samples, settings.window)
         measures = [name for name in samples if name not in ("person", "date")]
         rows = rows.drop(columns=measures, errors="ignore").join(near[measures])
-        rows["tapped"] = near["date"].notna()
+        rows["has_csf"] = near["date"].notna()
         study.account.count(
-            f"CSF samples not within {settings.window} days of a row",
-            len(samples) - near["source"].nunique(),
+            "csf_unjoined", len(samples) - near["source"].nunique(), window=settings.window
         )
     rows = rows.sort_values(["person", "date", "number"], kind="stable")
     if settings.visits == "all":
@@ -66,10 +66,10 @@ def read_nacc(sheets: Sequence[Sheet], settings: ReadSettings, needed: Collectio
     else:
         rows = _one_per_person(study, rows, by_scan=scans is not None)
         ids = rows["person"]
-    roles = {"id": ids, "subject": rows["person"]} | {
-        r: rows[r] for r in ("label", "site") if r in rows
-    }
-    return study.table(pd.DataFrame(roles), rows, settings.visits or "first")
+    meta = rows.filter([Role.LABEL, Role.SITE]).assign(
+        id=ids, subject=rows["person"], time=years_since_first(rows["date"], rows["person"])
+    )
+    return study.table(meta, rows, settings.visits or "first")
 
 
 def _scan_regions(sheet: Sheet) -> list[Entry]:
@@ -91,7 +91,7 @@ def _read(
     found = study.offered(sheet, *tables)
     assays = [entry.assay for entry in found if entry.assay]
     rows, text = study.read(sheet, found, ["NACCID", *_DATES[kind], *assays, *extras])
-    if (blank := keys(text["NACCID"]).isna()).any():
+    if (blank := normalise_values(text["NACCID"]).isna()).any():
         raise CellError(text["NACCID"], blank.to_numpy(), "so the row belongs to nobody.")
     whole, *parts = _DATES[kind]
     dates = read_dates(text[whole]) if whole in text else pd.Series(pd.NaT, text.index, "M8[s]")
@@ -99,34 +99,31 @@ def _read(
         numbers = as_numbers(text.reindex(columns=parts))
         dates = dates.fillna(assemble_dates(*(numbers[part] for part in parts)))
         guessed = dates.notna() & numbers[parts[0]].notna() & ~numbers[parts[2]].between(1, 31)
-        study.account.count("Dates without a day, taken as the 15th", guessed.sum())
+        study.account.count("no_day", guessed.sum())
     if dated and not text.columns.intersection([whole, *parts[1:2]]).size:
         raise InputError(
             f"{sheet.path} has no dates to join on. It needs {listing(parts or [whole])}."
         )
-    methods = {name: keys(text[name]).replace("-4", None) for name in assays if name in text}
+    methods = {
+        name: normalise_values(text[name]).replace("-4", None) for name in assays if name in text
+    }
     return rows.assign(person=text["NACCID"], date=dates, **methods), text
 
 
 def _read_visits(study: Study, sheet: Sheet, dated: bool) -> pd.DataFrame:
     settings = study.settings
-    label, site = (
-        usual if named is None else require(named, sheet.columns, option)
-        for usual, named, option in [
-            ("NACCUDSD", settings.label, "--label"),
-            ("NACCADC", settings.site, "--site"),
-        ]
-    )
+    label = require(settings.label, sheet.columns, "--label") if settings.label else "NACCUDSD"
+    site = require(settings.site, sheet.columns, "--site") if settings.site else "NACCADC"
     # A visit file that someone has already joined can hold any of the other files' columns.
     tables = ["person", "visit", "mri", "scan", "csf"]
     visits, text = _read(study, sheet, "visit", tables, [label, site, "NACCVNUM"], dated)
     if label in text and bare(label) == "naccudsd":
         visits["label"] = stage_names(text[label], STAGES, ["8", "-4"])
-        study.account.count("Visits with NACCUDSD 8, unlabelled", (keys(text[label]) == "8").sum())
+        study.account.count("no_diagnosis", (normalise_values(text[label]) == "8").sum())
     elif label in text:
         codes = [e.missing for e in study.entries if bare(e.name) == bare(label)]
         visits["label"] = text[label].mask(
-            keys(text[label]).isin(";".join(["-4", *codes]).split(";"))
+            normalise_values(text[label]).isin(";".join(["-4", *codes]).split(";"))
         )
     if site in text:
         visits["site"] = text[site]
@@ -145,18 +142,15 @@ def _read_scans(
             names = [entry.name for entry in found]
             usable = scans[names].notna().any(axis=1)
             if "NACCMVOL" in text:
-                usable &= keys(text["NACCMVOL"]) == "1"
-            study.account.count("Scans without volumes, dropped", (~usable).sum())
+                usable &= normalise_values(text["NACCMVOL"]) == "1"
+            study.account.count("scans_without_volumes", (~usable).sum())
             rank = len(set(names) & set(needed)), scans["person"][usable].nunique()
             options.append((rank, files[kind], scans[usable].reset_index(drop=True)))
     if not options:
         return None
     _, sheet, scans = max(options, key=lambda option: option[0])
     if len(options) > 1:
-        study.account.notes.append(
-            f"MRI and SCAN values are not comparable, so only {sheet.name} is used. To use the "
-            "other, name the files instead of their folder."
-        )
+        study.account.note("one_protocol", file=sheet.name)
     if scans.empty:
         raise InputError(f"{sheet.path} has no scan with volumes. Leave mri out of --features.")
     return scans
@@ -167,16 +161,18 @@ def _read_samples(study: Study, sheet: Sheet | None) -> pd.DataFrame | None:
         return None
     samples, _ = _read(study, sheet, "csf", ["csf"])
     measured = samples[[entry.name for entry in found]].notna().any(axis=1)
-    study.account.count("CSF samples without a value, dropped", (~measured).sum())
+    study.account.count("csf_without_value", (~measured).sum())
     return samples[measured].reset_index(drop=True)
 
 
-def _nearest(people: pd.Series, dates: pd.Series, others: pd.DataFrame, days: int) -> pd.DataFrame:
+def _nearest(
+    subjects: pd.Series, dates: pd.Series, others: pd.DataFrame, days: int
+) -> pd.DataFrame:
     """For each row, the same person's nearest row of ``others`` within ``days``.
 
     A tie goes to the earlier. ``source`` is that row's index. All is NaN if there is none.
     """
-    left = pd.DataFrame({"person": people, "when": dates}).dropna().sort_values("when")
+    left = pd.DataFrame({"person": subjects, "when": dates}).dropna().sort_values("when")
     right = others[["person", "date"]].dropna().sort_values("date").reset_index(names="source")
     source = (
         pd.merge_asof(
@@ -189,58 +185,55 @@ def _nearest(people: pd.Series, dates: pd.Series, others: pd.DataFrame, days: in
             tolerance=pd.Timedelta(days=days).as_unit("s"),
         )["source"]
         .set_axis(left.index)
-        .reindex(people.index)
+        .reindex(subjects.index)
     )
-    return others.reindex(source).set_axis(people.index).assign(source=source)
+    return others.reindex(source).set_axis(subjects.index).assign(source=source)
 
 
-def _count_strangers(study: Study, rows: pd.DataFrame, visits: pd.DataFrame, what: str) -> None:
-    strangers = ~rows["person"].isin(visits["person"])
-    if len(rows) and strangers.all():
+def _count_unmatched_ids(study: Study, rows: pd.DataFrame, visits: pd.DataFrame, what: str) -> None:
+    unmatched = ~rows["person"].isin(visits["person"])
+    if len(rows) and unmatched.all():
         raise InputError(
             f"No NACCID of the {what} (such as {rows['person'][0]}) is in the visit file "
             f"(such as {visits['person'][0]})."
         )
-    study.account.count(
-        f"People with {what} who are not in the visit file", rows["person"][strangers].nunique()
-    )
+    study.account.count("unmatched_ids", rows["person"][unmatched].nunique(), what=what)
 
 
 def _scans_with_visits(study: Study, scans: pd.DataFrame, visits: pd.DataFrame) -> pd.DataFrame:
     """A row per scan. One without a near visit is unlabelled, and keeps only lasting traits."""
     account, window = study.account, study.settings.window
-    _count_strangers(study, scans, visits, "scans")
+    _count_unmatched_ids(study, scans, visits, "scans")
     near = _nearest(scans["person"], scans["date"], visits, window)
     gap, seen = (scans["date"] - near["date"]).dt.days.abs(), near["source"].notna()
-    if seen.any():
-        account.notes.append(
-            f"Scans joined to a visit: {seen.sum():,} (median gap {gap.median():.0f} days)."
-        )
-    account.count(f"Scans with no visit within {window} days, unlabelled", (~seen).sum())
+    account.count("scans_joined", seen.sum(), gap=float(gap.median()) if seen.any() else 0)
+    account.count("scans_unjoined", (~seen).sum(), window=window)
     account.count(
-        "People without a scan, dropped",
+        "no_scan",
         visits["person"][~visits["person"].isin(scans["person"])].nunique(),
     )
 
-    lasting = ["site", *(entry.name for entry in study.entries if entry.table == "person")]
-    lasting = [name for name in lasting if name in visits]
-    first = visits.groupby("person")[lasting].first().reindex(scans["person"]).set_axis(scans.index)
-    near.loc[~seen, lasting] = first[~seen]
+    time_invariant = ["site", *(entry.name for entry in study.entries if entry.table == "person")]
+    time_invariant = [name for name in time_invariant if name in visits]
+    first = (
+        visits.groupby("person")[time_invariant]
+        .first()
+        .reindex(scans["person"])
+        .set_axis(scans.index)
+    )
+    near.loc[~seen, time_invariant] = first[~seen]
     if "NACCAGE" in visits:
         far = _nearest(scans["person"], scans["date"], visits, 100 * 365)
         years = (scans["date"] - far["date"]).dt.days / 365.25
         near["NACCAGE"] = near["NACCAGE"].where(seen, (far["NACCAGE"] + years).round())
     rows = near.drop(columns=scans.columns, errors="ignore").join(scans)
-    return rows.assign(date=near["date"].fillna(scans["date"]), seen=seen)
+    return rows.assign(date=near["date"].fillna(scans["date"]), has_visit=seen)
 
 
 def _one_per_person(study: Study, rows: pd.DataFrame, by_scan: bool) -> pd.DataFrame:
     """The earliest row, preferring one with a visit and then one with CSF, whatever its label."""
-    wishes = [name for name in ("seen", "tapped") if name in rows]
-    chosen = rows.sort_values(wishes, ascending=False, kind="stable").drop_duplicates("person")
+    sort_keys = [name for name in ("has_visit", "has_csf") if name in rows]
+    chosen = rows.sort_values(sort_keys, ascending=False, kind="stable").drop_duplicates("person")
     what = "scans" if by_scan else "visits"
-    study.account.count(
-        f"Other {what} of the same people, dropped (--visits all keeps them)",
-        len(rows) - len(chosen),
-    )
+    study.account.count("other_visits", len(rows) - len(chosen), what=what)
     return chosen.sort_values("person")

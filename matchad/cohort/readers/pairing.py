@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.cells import keys
 from matchad.cohort.names import DICTIONARY, match, usual
 from matchad.cohort.readers.roles import counts_rows, id_columns
+from matchad.cohort.values import normalise_values
 from matchad.errors import InputError, listing
 
 
@@ -56,7 +56,7 @@ def pair_rows(left: Part, right: Part, named: list[str]) -> Pairing:
 
 def _ids(column: pd.Series) -> pd.Series:
     """Ids as they are compared: as text, so that 007 is not 7, and without BIDS's prefix."""
-    return column.str.strip().str.removeprefix("sub-").where(keys(column).notna())
+    return column.str.strip().str.removeprefix("sub-").where(normalise_values(column).notna())
 
 
 def _candidates(part: Part, named: list[str]) -> dict[str, set[str]]:
@@ -105,6 +105,6 @@ def _key(cells: pd.DataFrame, side: str) -> pd.DataFrame:
     """Each row's position, and its id and visits as one text. Without an id it matches nothing."""
     key = _ids(cells.iloc[:, 0]).reset_index(drop=True)
     for _, visit in cells.iloc[:, 1:].items():
-        key += "\n" + keys(visit.str.removeprefix("ses-")).fillna("").to_numpy()
+        key += "\n" + normalise_values(visit.str.removeprefix("ses-")).fillna("").to_numpy()
     unmatched = f"\n{side}" + key.index.to_series().astype("str")
     return pd.DataFrame({"key": key.fillna(unmatched), side: key.index})

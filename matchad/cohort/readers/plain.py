@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.cells import ENOUGH_TO_JUDGE
+from matchad.cohort.meta import covariate_columns
 from matchad.cohort.names import DICTIONARY, bare, block_of, require, usual
 from matchad.cohort.readers import freesurfer
 from matchad.cohort.readers.dictionary import leaks
@@ -14,8 +14,9 @@ from matchad.cohort.readers.join import combine
 from matchad.cohort.readers.pairing import Part
 from matchad.cohort.readers.roles import counts_rows, find_roles, id_columns, read_roles
 from matchad.cohort.readers.sheet import UNNAMED, Sheet
-from matchad.cohort.table import Account, Table
-from matchad.errors import counted
+from matchad.cohort.table import Table
+from matchad.cohort.values import ENOUGH_TO_JUDGE
+from matchad.notes import Account
 from matchad.settings import ReadSettings
 
 _USUAL, _PATTERNS = DICTIONARY["columns"], DICTIONARY["patterns"]
@@ -32,32 +33,30 @@ def read_plain(sheets: Sequence[Sheet], settings: ReadSettings, screen: bool) ->
         for option in ("drop", "keep", "categorical")
     )
     roles = find_roles(cells, settings, taken=[*drop, *keep])
-    account.leave_out("by --drop", drop)
+    account.leave_out("dropped", drop)
     frame = cells.drop(columns=[*roles.values(), *drop])
     scanned = {name for part in parts if part.kind for name in part.cells}
     blocks = {name: "mri" if name in scanned else block_of(name) for name in frame.columns}
+    outside = []
     if screen:
-        _screen(frame.drop(columns=keep, errors="ignore"), "NACCID" in cells, account)
-        leave_out_other_blocks(blocks, settings.features, keep, account)
-        frame = frame.drop(
-            columns=[name for names in account.left_out.values() for name in names], errors="ignore"
-        )
+        screened = _screen(frame.drop(columns=keep, errors="ignore"), "NACCID" in cells, account)
+        outside = leave_out_other_blocks(blocks, settings.features, keep, account)
+        frame = frame.drop(columns=[*screened, *outside])
 
-    keyed = read_roles(cells, roles, settings.subject is None, account)
     resolved = roles | {"keep": tuple(keep), "categorical": tuple(categorical)}
-    blocks = {name: blocks[name] for name in frame.columns}
     table = Table(
-        keyed,
-        frame,
-        blocks,
-        settings.model_copy(update=resolved),
-        account,
+        meta=read_roles(cells, roles, guess_subjects=settings.subject is None, account=account),
+        frame=frame,
+        blocks={name: blocks[name] for name in frame.columns},
+        settings=settings.model_copy(update=resolved),
+        account=account,
+        covariates=cells[list(covariate_columns(outside).values())],
         places=whole.places,
         roles=roles,
     )
     if settings.visits == "first":
-        later = pd.Series(table.people).duplicated()
-        account.count("Later rows of a subject, dropped by --visits first", later.sum())
+        later = pd.Series(table.subjects).duplicated()
+        account.count("later_rows", later.sum())
         table.take(~later)
     return table
 
@@ -67,7 +66,7 @@ def leave_out_other_blocks(
 ) -> list[str]:
     """Note and return the columns outside the ``chosen`` blocks, if any are chosen."""
     outside = [n for n, block in blocks.items() if chosen and block not in chosen and n not in keep]
-    account.leave_out("as outside the chosen blocks", outside)
+    account.leave_out("other_blocks", outside)
     return outside
 
 
@@ -83,33 +82,32 @@ def _combine(parts: list[Part], settings: ReadSettings, account: Account) -> Par
     scans.cells = freesurfer.with_subjects(scans.cells)
     whole = combine([*others, scans], named, account)
     # Someone without a scan is known by their own id.
-    own = whole.cells[id_columns(whole.cells.columns)].replace("", None)
-    for name in own.columns.intersection([freesurfer.SCAN_ID, "subject"]):
-        whole.cells[name] = own[name].fillna(own.bfill(axis="columns").iloc[:, 0]).fillna("")
+    ids = whole.cells[id_columns(whole.cells.columns)].replace("", None)
+    for name in ids.columns.intersection([freesurfer.SCAN_ID, "subject"]):
+        whole.cells[name] = ids[name].fillna(ids.bfill(axis="columns").iloc[:, 0]).fillna("")
     return whole
 
 
 def _part(sheet: Sheet, account: Account) -> Part:
     kind = freesurfer.kind_of(sheet)
     cells = freesurfer.read_freesurfer(sheet, account) if kind else sheet.read()
-    account.notes += [f"Read {sheet.name}: {counted(len(cells), 'row')}.", *sheet.notes]
+    account.count("read", len(cells), file=sheet.name)
+    account.add(*sheet.notes)
     corner = cells.columns[0]
     row_names = corner.startswith(UNNAMED) and not counts_rows(cells[corner])  # from pandas or R
     if row_names and not id_columns(cells.columns):
         cells = cells.rename(columns={corner: "id"})
     unnamed = [name for name in cells.columns if name.startswith(UNNAMED)]
-    account.leave_out("for want of a header", unnamed)
+    account.leave_out("no_header", unnamed)
     if "participant_id" in cells:  # BIDS caps ages, to keep the oldest anonymous
         for name in usual(["age"], cells.columns):
-            account.count(
-                "Ages of 89+ taken as 89", cells[name].str.contains("89+", regex=False).sum()
-            )
+            account.count("capped_ages", cells[name].str.contains("89+", regex=False).sum())
             cells[name] = cells[name].str.replace("89+", "89")
     return Part(sheet.name, cells.drop(columns=unnamed), kind)
 
 
-def _screen(frame: pd.DataFrame, from_nacc: bool, account: Account) -> None:
-    """Leave out columns by their names, and row numbers by their values. No label is looked at."""
+def _screen(frame: pd.DataFrame, from_nacc: bool, account: Account) -> list[str]:
+    """The columns to leave out by name, and row numbers by their values. No label is used."""
     names = list(frame.columns)
     # NACC's shorter names, such as PCA or CORT, mean other things in other tables.
     known = [
@@ -119,12 +117,13 @@ def _screen(frame: pd.DataFrame, from_nacc: bool, account: Account) -> None:
     ids = [*id_columns(frame.columns), *usual([*_USUAL["row"], *_USUAL["visit"], "site_id"], names)]
     counters = [name for name in names if _identifies(frame[name])]
     reasons = {
-        "as another diagnosis": [*usual(_USUAL["label"], names), *diagnoses, *known],
-        "as ids or row numbers": [*ids, *counters],
-        "as dates": [name for name in names if re.search(_PATTERNS["date"], name)],
+        "named_diagnosis": [*usual(_USUAL["label"], names), *diagnoses, *known],
+        "named_id": [*ids, *counters],
+        "named_date": [name for name in names if re.search(_PATTERNS["date"], name)],
     }
-    for why, columns in reasons.items():
-        account.leave_out(f"{why} (--keep restores)", columns)
+    for code, columns in reasons.items():
+        account.leave_out(code, columns)
+    return [name for columns in reasons.values() for name in columns]
 
 
 def _identifies(column: pd.Series) -> bool:

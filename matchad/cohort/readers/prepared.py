@@ -9,6 +9,7 @@ from typing import Literal
 import pandas as pd
 from pydantic import ValidationError
 
+from matchad.cohort.meta import covariate_columns
 from matchad.cohort.readers.plain import leave_out_other_blocks, read_plain
 from matchad.cohort.readers.sheet import Sheet
 from matchad.cohort.table import Table
@@ -26,6 +27,8 @@ class Description(Settings):
     """Mildest first; empty where the labels have no order."""
     blocks: dict[str, str]
     assays: dict[str, str]
+    covariates: tuple[str, ...] = ()
+    """Columns of age, sex and head size that are there for adjustments, and are no features."""
     source: ReadSettings
     """How the original files were read, so that a model can read more of them."""
 
@@ -61,26 +64,33 @@ def read_prepared(sheet: Sheet, settings: ReadSettings, screen: bool) -> Table:
     present = [
         name for name in [*described.blocks, *described.assays.values()] if name in header[1]
     ]
-    own = {
+    overrides = {
         "stages": settings.stages or described.stages,
         "keep": (*settings.keep, *present),
         "categorical": (*settings.categorical, *(n for n in source.categorical if n in present)),
         "features": (),
     }
-    table = read_plain([restored], settings.model_copy(update=own), screen)
+    table = read_plain([restored], settings.model_copy(update=overrides), screen)
     blocks = {
         n: described.blocks.get(n, OTHER)
         for n in table.frame.columns
         if n not in described.assays.values()
     }
+    outside = [
+        name for name in described.covariates if name in blocks and name not in settings.keep
+    ]
     if screen:
-        for name in leave_out_other_blocks(blocks, settings.features, settings.keep, table.account):
-            del blocks[name]
+        chosen = {name: block for name, block in blocks.items() if name not in outside}
+        outside += leave_out_other_blocks(chosen, settings.features, settings.keep, table.account)
+        table.covariates = table.frame[list(covariate_columns(outside).values())]
+        blocks = {name: block for name, block in blocks.items() if name not in outside}
     table.blocks = blocks
     table.assays = {
         n: assay for n, assay in described.assays.items() if n in blocks and assay in table.frame
     }
     table.frame = table.frame[[*blocks, *table.assays.values()]]
     kept = (*settings.keep, *source.keep)
-    table.settings = source.model_copy(update={**own, "keep": kept, "features": source.features})
+    table.settings = source.model_copy(
+        update={**overrides, "keep": kept, "features": source.features}
+    )
     return table

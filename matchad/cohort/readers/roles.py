@@ -4,10 +4,11 @@ import re
 
 import pandas as pd
 
-from matchad.cohort.cells import keys
+from matchad.cohort.meta import KEY_ROLES
 from matchad.cohort.names import DICTIONARY, require, usual
-from matchad.cohort.table import Account
+from matchad.cohort.values import normalise_values
 from matchad.errors import InputError, listing
+from matchad.notes import Account
 from matchad.settings import ReadSettings
 
 _USUAL, _PATTERNS = DICTIONARY["columns"], DICTIONARY["patterns"]
@@ -28,7 +29,7 @@ def counts_rows(column: pd.Series) -> bool:
     return cells in (set(counter[:-1]), set(counter[1:]))
 
 
-def _could_be_people(ids: pd.Series) -> bool:
+def _could_be_subjects(ids: pd.Series) -> bool:
     """Whether ids repeat about as often as people's visits do."""
     return max(5, len(ids) / _MOST_VISITS) <= ids.nunique() < len(ids)
 
@@ -36,8 +37,8 @@ def _could_be_people(ids: pd.Series) -> bool:
 def find_roles(cells: pd.DataFrame, settings: ReadSettings, taken: list[str]) -> dict[str, str]:
     """Each role's column. One that the user has ``taken`` is not found as the label or the site."""
     named = {
-        role: require(name, cells.columns, f"--{role}")
-        for role in ("label", "id", "subject", "site")
+        role.value: require(name, cells.columns, f"--{role}")
+        for role in KEY_ROLES
         if (name := getattr(settings, role))
     }
     free = [name for name in cells.columns if name not in named.values()]
@@ -48,14 +49,14 @@ def find_roles(cells: pd.DataFrame, settings: ReadSettings, taken: list[str]) ->
 
     # Dropping an id or subject column must not undo the grouping of visits.
     ids = id_columns(pd.Index(free))
-    people, plain = usual(_USUAL["subject"], free), usual(_USUAL["id"], free)
+    subjects, plain = usual(_USUAL["subject"], free), usual(_USUAL["id"], free)
     unique = [name for name in [*plain, *ids] if cells[name].is_unique]
-    repeated = [name for name in ids if _could_be_people(cells[name])]
+    repeated = [name for name in ids if _could_be_subjects(cells[name])]
     given = [named[role] for role in ("id", "subject") if role in named]
     found = {
         "label": labels,
-        "id": [*unique, *plain, *given, *people, *repeated],
-        "subject": [*people, *(n for n in plain if n not in unique), *repeated, *given, *unique],
+        "id": [*unique, *plain, *given, *subjects, *repeated],
+        "subject": [*subjects, *(n for n in plain if n not in unique), *repeated, *given, *unique],
         "site": sites,
     }
     roles = {role: names[0] for role, names in found.items() if names} | named
@@ -65,28 +66,24 @@ def find_roles(cells: pd.DataFrame, settings: ReadSettings, taken: list[str]) ->
 
 
 def read_roles(
-    cells: pd.DataFrame, roles: dict[str, str], guess_people: bool, account: Account
+    cells: pd.DataFrame, roles: dict[str, str], *, guess_subjects: bool, account: Account
 ) -> pd.DataFrame:
-    """The ``keys`` of a ``Table``, with a note on where each came from."""
+    """The ``meta`` of a ``Table``, with a note on where each came from."""
     found = pd.DataFrame(
         {role: cells[name].str.strip() for role, name in roles.items()}, cells.index
     )
-    sources = {
-        role: repr(roles[role]) for role in ("label", "id", "subject", "site") if role in roles
-    }
+    sources = {role.value: repr(roles[role]) for role in KEY_ROLES if role in roles}
     if "id" not in found:
         found["id"] = pd.RangeIndex(1, len(cells) + 1).astype("str")
         sources["id"] = "none, so rows are numbered from 1"
     if "subject" in found:
-        blank = keys(found["subject"]).isna()
-        account.count(f"Rows without {sources['subject']}, each taken as a person", blank.sum())
+        blank = normalise_values(found["subject"]).isna()
+        account.count("no_subject", blank.sum(), column=roles["subject"])
         stems = found["subject"].str.replace(_PATTERNS["visit_suffix"], "", regex=True)
-        if guess_people and found["subject"].is_unique and _could_be_people(stems):
+        if guess_subjects and found["subject"].is_unique and _could_be_subjects(stems):
             found["subject"] = stems
             sources["subject"] += " less its visit ending"
     if "subject" not in found or found["subject"].is_unique:
         sources["subject"] = "one per row (if people repeat, give --subject)"
-    account.notes.append(
-        "Columns: " + "; ".join(f"{r} {text}" for r, text in sources.items()) + "."
-    )
+    account.note("roles", sources="; ".join(f"{role} {text}" for role, text in sources.items()))
     return found

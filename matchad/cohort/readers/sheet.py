@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.cells import refuse_unsure_points
 from matchad.cohort.names import bare
-from matchad.errors import InputError, counted, listing
+from matchad.cohort.values import refuse_unsure_points
+from matchad.errors import InputError, listing
 from matchad.limits import check_size
+from matchad.notes import Note
 
 PIECE_CELLS = 2**22
 HEAD = 30
@@ -51,7 +52,7 @@ class Sheet:
     header: Row
     body: Callable[[list[int], int], Iterator[pd.DataFrame]]
     """Reads the columns at these positions, about so many rows at a time, indexed by line."""
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     semicolons: bool = False
     after: int = 0
     """For a later piece, the last line of the one before."""
@@ -87,12 +88,12 @@ class Sheet:
             end -= 1
         if end < len(cells):
             self.notes.append(
-                f"Skipped line {listing(cells.index[end:])} of {self.name}: a footer."
+                Note("footer", {"lines": cells.index[end:].tolist(), "file": self.name})
             )
         if end == 0:
             raise InputError(f"{self.path} has no rows under a header.")
         if empty := cells.index[end - 1] - (self.after or self.header[0]) - end:
-            self.notes.append(f"Skipped in {self.name}, as empty: {counted(empty, 'row')}.")
+            self.notes.append(Note("empty_rows", {"file": self.name}, count=int(empty)))
         places = cells.index[:end].astype("str") + f" of {self.name}"
         cells = cells[:end].set_axis(places.rename("line"))
         if self.semicolons:
@@ -129,7 +130,7 @@ def _without_blanks(cells: pd.DataFrame) -> pd.DataFrame:
     return cells[~blank]
 
 
-def find_header(path: Path, head: list[Row]) -> tuple[Row, list[str]]:
+def find_header(path: Path, head: list[Row]) -> tuple[Row, list[Note]]:
     """The first row that is over half as full as the fullest, and a note on any titles above it."""
     head = [row for row in head if filled(row[1])]
     if not head:
@@ -141,8 +142,8 @@ def find_header(path: Path, head: list[Row]) -> tuple[Row, list[str]]:
         names.pop()
     if start == len(head) - 1:
         raise EmptyTable(f"{path} has no rows under a header.")
-    titles = listing(line for line, _ in head[:start])
-    return (line, names), [f"Skipped line {titles} of {path.name}: a title."] if start else []
+    title = Note("title", {"lines": [line for line, _ in head[:start]], "file": path.name})
+    return (line, names), [title] if start else []
 
 
 def filled(cells: Sequence[str]) -> int:

@@ -7,18 +7,15 @@ from functools import cached_property
 
 import pandas as pd
 
-from matchad.cohort.cells import CellError, keys
+from matchad.cohort.meta import Role
 from matchad.cohort.names import bare, require
 from matchad.cohort.readers.dictionary import Decoder, Entry, Header, items, leaks
 from matchad.cohort.readers.sheet import Sheet
-from matchad.cohort.table import Account, Table
-from matchad.errors import InputError, counted, listing
+from matchad.cohort.table import Table
+from matchad.cohort.values import CellError, normalise_values
+from matchad.errors import InputError, listing
+from matchad.notes import Account
 from matchad.settings import DEFAULT_BLOCKS, OTHER, ReadSettings
-
-_CAUTIONS = {
-    "staging": "CDR and FAQ nearly restate the diagnosis, so scores with them say little.",
-    "cognition": "The diagnosing clinician saw these tests: compare with a run without them.",
-}
 
 
 @dataclass
@@ -31,6 +28,8 @@ class Study:
     account: Account = field(default_factory=Account)
     chosen: dict[str, Entry] = field(default_factory=dict)
     """The entries found so far, by name."""
+    covariates: tuple[str, ...] = ()
+    """The names of age and sex, which are read even where they are no features."""
 
     @property
     def blocks(self) -> tuple[str, ...]:
@@ -54,14 +53,16 @@ class Study:
                 f"--keep cannot restore {listing(refused)}: it gives the diagnosis away."
             )
 
-    def wants(self, entry: Entry, *spellings: str) -> bool:
-        """Whether the entry is in a chosen block or kept, and is neither dropped nor the label."""
-        names, settings = set(map(bare, [entry.name, *spellings])), self.settings
-        if not names.isdisjoint(
-            map(bare, [*settings.drop, settings.label or "", settings.site or ""])
-        ):
+    def wants(self, entry: Entry) -> bool:
+        """Whether the entry is a feature or a covariate, and is neither dropped nor the label."""
+        settings = self.settings
+        if _is_named(entry, [*settings.drop, settings.label or "", settings.site or ""]):
             return False
-        return entry.block in self.blocks or not names.isdisjoint(map(bare, settings.keep))
+        return self.is_feature(entry) or entry.name in self.covariates
+
+    def is_feature(self, entry: Entry) -> bool:
+        """Whether the entry is in a chosen block, or kept."""
+        return entry.block in self.blocks or _is_named(entry, self.settings.keep)
 
     def offered(self, sheet: Sheet, *tables: str) -> dict[Entry, list[str]]:
         """The wanted entries of these kinds of table that ``sheet`` has, with their columns."""
@@ -69,7 +70,7 @@ class Study:
         entries = [e for e in self.entries if set(tables) & set(items(e.table))]
         entries += [Entry(name, "", OTHER, "text") for name in sheet.columns if bare(name) in kept]
         found = Header(sheet.columns).locate(entries)
-        return {entry: columns for entry, columns in found.items() if self.wants(entry, *columns)}
+        return {entry: columns for entry, columns in found.items() if self.wants(entry)}
 
     def read(
         self, sheet: Sheet, found: dict[Entry, list[str]], extras: Iterable[str]
@@ -78,48 +79,58 @@ class Study:
         extra = Header(sheet.columns).find(*extras)
         used = {*extra.values(), *(column for columns in found.values() for column in columns)}
         cells = sheet.read(list(used))
-        self.account.notes += [f"Read {sheet.name}: {counted(len(cells), 'row')}.", *sheet.notes]
+        self.account.count("read", len(cells), file=sheet.name)
+        self.account.add(*sheet.notes)
         unused = [column for column in sheet.columns if column not in used]
         reasons = defaultdict(list)
         for column in unused:
             if bare(column) in leaks() or column.lower().endswith(("_bl", ".bl")):
-                why = "as restating the diagnosis, the future or the baseline"
+                code = "study_leak"
             elif bare(column) in self.known:
-                why = "as outside the chosen blocks, or by --drop"
+                code = "study_unchosen"
             else:
-                why = "as not in the dictionary (--keep adds)"
-            reasons[why].append(column)
-        for why, columns in reasons.items():
-            self.account.leave_out(why, columns)
+                code = "study_unknown"
+            reasons[code].append(column)
+        for code, columns in reasons.items():
+            self.account.leave_out(code, columns)
         self.chosen |= {entry.name: entry for entry in found}
         text = {name: cells[column].str.strip() for name, column in extra.items()}
         return self.decoder(cells, found), pd.DataFrame(text, index=cells.index)
 
-    def table(self, keys: pd.DataFrame, values: pd.DataFrame, visits: str) -> Table:
+    def table(self, meta: pd.DataFrame, values: pd.DataFrame, visits: str) -> Table:
         """The finished table, with its features in the dictionary's order."""
         self.decoder.report(self.account)
         order = {entry.name: i for i, entry in enumerate(self.entries)}
         names = sorted(self.chosen, key=lambda name: order.get(name, len(order)))
-        entries = [self.chosen[name] for name in names if name in values]
+        found = [self.chosen[name] for name in names if name in values]
+        entries = [entry for entry in found if self.is_feature(entry)]
+        covariates = [entry.name for entry in found if not self.is_feature(entry)]
+        self.account.leave_out("study_unchosen", covariates)
         assays = {entry.name: entry.assay for entry in entries if entry.assay in values}
         blocks = {entry.name: entry.block for entry in entries}
-        self.account.notes += [
-            text for block, text in _CAUTIONS.items() if block in blocks.values()
-        ]
+        for block in ("staging", "cognition"):
+            if block in blocks.values():
+                self.account.note(f"{block}_block")
         categorical = [entry.name for entry in entries if entry.kind == "category"]
         resolved = {
             "features": self.blocks,
             "visits": visits,
             "categorical": (*self.settings.categorical, *categorical),
         }
+        text = meta.drop(columns=Role.TIME).astype("str").fillna("")
         return Table(
-            keys.reset_index(drop=True).astype("str").fillna(""),
-            values[[*blocks, *assays.values()]].reset_index(drop=True),
-            blocks,
-            self.settings.model_copy(update=resolved),
-            self.account,
-            assays,
+            meta=text.assign(time=meta[Role.TIME]).reset_index(drop=True),
+            frame=values[[*blocks, *assays.values()]].reset_index(drop=True),
+            blocks=blocks,
+            settings=self.settings.model_copy(update=resolved),
+            account=self.account,
+            covariates=values[covariates].reset_index(drop=True),
+            assays=assays,
         )
+
+
+def _is_named(entry: Entry, names: Iterable[str]) -> bool:
+    return not set(map(bare, names)).isdisjoint(map(bare, [entry.name, *items(entry.aliases)]))
 
 
 def one_of_each(sheets: Iterable[tuple[str, Sheet]]) -> dict[str, Sheet]:
@@ -135,7 +146,7 @@ def one_of_each(sheets: Iterable[tuple[str, Sheet]]) -> dict[str, Sheet]:
 
 def stage_names(codes: pd.Series, names: dict[str, str], unlabelled: Collection[str]) -> pd.Series:
     """A diagnosis column as stage names, NaN where unlabelled. ``NL to MCI`` is MCI."""
-    spelled = keys(codes).str.replace(r"^.* to |^stable: ", "", regex=True)
+    spelled = normalise_values(codes).str.replace(r"^.* to |^stable: ", "", regex=True)
     unknown = spelled.notna() & ~spelled.isin([*names, *unlabelled])
     if unknown.any():
         raise CellError(

@@ -33,11 +33,13 @@ def simulate_adni(subjects: int, seed: int) -> dict[str, pd.DataFrame]:
             DXDDUE=np.where(stage == 2, 1, -4),
         ),
         "PTDEMOG": _keys(people, seed, "sc", "VISDATE").assign(
-            PTGENDER=people.lasting([1, 2]),
+            PTGENDER=people.time_invariant([1, 2]),
             PTDOB=born.strftime("%m/%Y"),
-            PTEDUCAT=people.lasting([-4, *range(8, 21)]),
-            PTMARRY=people.lasting([1, 2, 3, 5], [0.7, 0.15, 0.13, 0.02]),
-            PTRACCAT=people.lasting(["5", "4", "2", "4|5", "7"], [0.75, 0.12, 0.08, 0.03, 0.02]),
+            PTEDUCAT=people.time_invariant([-4, *range(8, 21)]),
+            PTMARRY=people.time_invariant([1, 2, 3, 5], [0.7, 0.15, 0.13, 0.02]),
+            PTRACCAT=people.time_invariant(
+                ["5", "4", "2", "4|5", "7"], [0.75, 0.12, 0.08, 0.03, 0.02]
+            ),
         ),
         "APOERES": _keys(people, seed, "sc", "APTESTDT").assign(
             GENOTYPE=np.array(["3/3", "3/4", "4/4"])[e4]

@@ -34,7 +34,7 @@ class Visits:
     def chance(self, share: float) -> np.ndarray:
         return self.rng.random(len(self)) < share
 
-    def lasting(
+    def time_invariant(
         self, options: Sequence[object], shares: Sequence[float] | None = None
     ) -> np.ndarray:
         """A trait that each person keeps."""
@@ -68,10 +68,12 @@ def draw_visits(subjects: int, seed: int) -> Visits:
     person = np.arange(subjects).repeat(rng.integers(1, 5, subjects))
     number = np.arange(len(person)) - np.searchsorted(person, person)
     days = rng.integers(0, 4000, subjects)[person] + 365 * number + rng.integers(0, 40, len(person))
-    ageing, own = rng.normal(size=(2, subjects))[:, person]
+    ageing, frailty = rng.normal(size=(2, subjects))[:, person]
     dates = pd.Timestamp("2006-01-01") + pd.to_timedelta(days, "D")
     age = (73 + 7 * ageing).clip(50, 95) + number
-    return Visits(rng, person, number, dates, age, 0.35 * ageing + 0.9 * own + 0.12 * (number - 1))
+    return Visits(
+        rng, person, number, dates, age, 0.35 * ageing + 0.9 * frailty + 0.12 * (number - 1)
+    )
 
 
 def atrophy(name: str, markers: Sequence[str], ventricles: Sequence[str]) -> float:

@@ -64,7 +64,7 @@ def simulate_table(subjects: int, seed: int, labelled: float) -> pd.DataFrame:
         for name, (typical, slope) in _THICKNESSES.items():
             thickness = measure(typical, slope, 0.03 * cortex - 0.015 * ageing, 0.07)
             columns[f"{hemisphere}_{name}_thickness"] = thickness.round(3)
-    tapped = rng.random(subjects) < 0.4
+    has_csf = rng.random(subjects) < 0.4
     for name, (typical, slope) in _CSF.items():
-        columns[name] = np.where(tapped, measure(typical, slope, 0.0, 0.3).round(1), np.nan)
+        columns[name] = np.where(has_csf, measure(typical, slope, 0.0, 0.3).round(1), np.nan)
     return pd.DataFrame(columns)

@@ -1,4 +1,4 @@
-"""What a cell means: missing, a number, or a name."""
+"""What a value means: missing, a number, or a name."""
 
 import math
 import re
@@ -46,7 +46,7 @@ class CellError(InputError):
         return InputError, (str(self),)  # so that it can leave a worker process
 
 
-def key(value: object) -> str | None:
+def normalise_value(value: object) -> str | None:
     """One spelling for a label or category (``1.0`` is ``1``, ``Mci `` is ``mci``), or None."""
     text = fold(value)
     if value is None or value is pd.NaT or text in _MISSING:
@@ -57,20 +57,20 @@ def key(value: object) -> str | None:
     return _SYNONYMS.get(text, text)
 
 
-def keys(column: pd.Series, minus: bool = False) -> pd.Series:
-    """The ``key`` of each cell, with NaN where it is missing.
+def normalise_values(column: pd.Series, minus: bool = False) -> pd.Series:
+    """The normalised value of each cell, with NaN where it is missing.
 
     A lone ``-`` is missing too, unless the column also has a ``+`` or ``minus`` is set.
     """
     codes, values = pd.factorize(column)
-    spelled = np.array([*map(key, values.tolist()), None], dtype=object)
+    spelled = np.array([*map(normalise_value, values.tolist()), None], dtype=object)
     if minus or "+" in spelled:
         spelled[:-1][[str(value).strip() == "-" for value in values]] = "-"
     return pd.Series(spelled[codes], index=column.index, dtype="str")
 
 
 def number(name: str) -> float | None:
-    """The number that a ``key`` spells, if it spells one."""
+    """The number that a normalised value spells, if it spells one."""
     try:
         value = float(name)
     except ValueError:
@@ -90,7 +90,7 @@ def read_numbers(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     for i, (_, column) in enumerate(frame.items()):
         values[:, i] = _floats(column)
         failed = np.isnan(values[:, i])
-        if failed.any() and any(map(key, column[failed].unique())):
+        if failed.any() and any(map(normalise_value, column[failed].unique())):
             unread[i] = _tidy(column)
     if any(cells.str.fullmatch(_PUNCTUATED).any() for cells in unread.values()):
         # Commas or grouping are in use, so even 1.234, which parsed, needs a second look.

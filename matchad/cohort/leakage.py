@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.cells import keys
 from matchad.cohort.stages import UNLABELLED, Stages
-from matchad.cohort.table import Account
+from matchad.cohort.values import normalise_values
+from matchad.notes import Account
 
 KAPPA = 0.8
 _FEWEST_A_SIDE = 10
@@ -15,11 +15,12 @@ _FOLDS = 5
 _MOST_ROWS_A_STAGE = 1500
 
 
-def without_restated(
+def without_label_leakage(
     frame: pd.DataFrame,
     stages: Stages,
     labels: np.ndarray,
     subjects: np.ndarray,
+    *,
     keep: Collection[str],
     account: Account,
 ) -> pd.DataFrame:
@@ -29,30 +30,29 @@ def without_restated(
     """
     rng = np.random.default_rng(0)
     rows, weight = _sample(labels, rng)
-    people, sample = subjects[rows], frame.iloc[rows]
-    fold = (rng.permutation(subjects.max() + 1) % _FOLDS)[people]
+    sampled_subjects = subjects[rows]
+    sample = frame.iloc[rows]
+    fold = (rng.permutation(subjects.max() + 1) % _FOLDS)[sampled_subjects]
     sides = list(_boundaries(stages, labels[rows]))
     restated = []
     for name, column in sample.drop(columns=_hopeless(sample, sides)).items():
         numeric = pd.api.types.is_numeric_dtype(column)
-        codes = pd.factorize(column if numeric else keys(column), sort=True)[0]
+        codes = pd.factorize(column if numeric else normalise_values(column), sort=True)[0]
         seen = codes >= 0
         scores = {
             boundary: _kappa(codes[seen], above[seen], weight[seen], fold[seen], numeric)
             for boundary, above in sides
-            if min(len(set(people[seen & side].tolist())) for side in (above, ~above))
+            if min(len(set(sampled_subjects[seen & side].tolist())) for side in (above, ~above))
             >= _FEWEST_A_SIDE
         }
         if max(scores.values(), default=0) >= KAPPA:
             boundary = max(scores, key=scores.__getitem__)
-            verdict = "It is kept: if it restates the diagnosis, name it in --drop."
-            if not numeric and name not in keep:
-                verdict = "As text, it is taken to restate the diagnosis."
+            leaks = not numeric and name not in keep
+            if leaks:
                 restated.append(str(name))
-            account.notes.append(
-                f"{name!r} alone splits {boundary} (kappa {scores[boundary]:.2f}). {verdict}"
-            )
-    account.leave_out("as restating the diagnosis (--keep restores)", restated)
+            code = "text_splits" if leaks else "column_splits"
+            account.note(code, column=name, boundary=boundary, kappa=scores[boundary])
+    account.leave_out("label_leakage", restated)
     return frame.drop(columns=restated)
 
 
@@ -72,9 +72,9 @@ def _sample(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, n
         rng.permutation(np.flatnonzero(labels == stage))[:_MOST_ROWS_A_STAGE] for stage in stages
     ]
     rows = np.concatenate(drawn)
-    return rows, np.bincount(labels[labels != UNLABELLED])[labels[rows]] / np.bincount(
-        labels[rows]
-    )[labels[rows]]
+    in_cohort = np.bincount(labels[labels != UNLABELLED])
+    in_sample = np.bincount(labels[rows])
+    return rows, in_cohort[labels[rows]] / in_sample[labels[rows]]
 
 
 def _boundaries(stages: Stages, labels: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

@@ -1,0 +1,92 @@
+"""What is known of each row apart from its features: who, when, where, and the covariates."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import numpy as np
+import pandas as pd
+
+from matchad.cohort.names import DICTIONARY, usual
+from matchad.cohort.values import normalise_values, read_numbers
+from matchad.notes import Account
+
+
+class Role(StrEnum):
+    """What a column can stand for."""
+
+    LABEL = "label"
+    ID = "id"
+    SUBJECT = "subject"
+    SITE = "site"
+    TIME = "time"
+    AGE = "age"
+    SEX = "sex"
+    HEAD_SIZE = "head"
+
+
+KEY_ROLES = (Role.LABEL, Role.ID, Role.SUBJECT, Role.SITE)
+"""Each has an option of its name, and its column is never a feature."""
+COVARIATE_ROLES = (Role.AGE, Role.SEX, Role.HEAD_SIZE)
+"""Each is found by its usual names, and its column may be a feature too."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowMeta:
+    """One entry per row of a cohort."""
+
+    ids: np.ndarray
+    subjects: np.ndarray
+    """A number from 0 for each subject, which all of their visits share."""
+    time: np.ndarray | None = None
+    """Years since the subject's first visit. Dates would identify people, and are not kept."""
+    sites: pd.Categorical | None = None
+    covariates: dict[Role, pd.Series] = field(default_factory=dict)
+    """Numbers or categories, each under the name of its column."""
+
+    def take(self, rows: np.ndarray) -> "RowMeta":
+        """The marked rows, with their subjects numbered anew."""
+        return RowMeta(
+            ids=self.ids[rows],
+            subjects=pd.factorize(self.subjects[rows])[0],
+            time=None if self.time is None else self.time[rows],
+            sites=None if self.sites is None else self.sites[rows],
+            covariates={role: column[rows] for role, column in self.covariates.items()},
+        )
+
+
+def covariate_columns(columns: Iterable[str]) -> dict[Role, str]:
+    """The column of each covariate that has a usual name among ``columns``."""
+    columns = list(columns)
+    found = {role: usual(DICTIONARY["covariates"][role], columns) for role in COVARIATE_ROLES}
+    return {role: names[0] for role, names in found.items() if names}
+
+
+def read_covariates(
+    features: pd.DataFrame, others: pd.DataFrame, account: Account
+) -> dict[Role, pd.Series]:
+    """Each covariate from the typed ``features``, or else from the ``others`` columns as read."""
+    found = {role: features[name] for role, name in covariate_columns(features.columns).items()}
+    for role, name in covariate_columns(others.columns).items():
+        if role in found:
+            continue
+        if role == Role.SEX:
+            found[role] = normalise_values(others[name]).astype("category").rename(name)
+        else:
+            numbers, is_text = read_numbers(others[[name]])
+            account.count("covariate_text", is_text[name].sum(), column=name)
+            found[role] = numbers[name]
+    return {role: found[role] for role in COVARIATE_ROLES if role in found}
+
+
+def read_sites(column: pd.Series) -> pd.Categorical:
+    """Each row's site under its first spelling, with the sites in order of appearance."""
+    spelled = normalise_values(column).fillna("")
+    names = column.astype("str").where(spelled != "", "(empty)")
+    names = names.groupby(spelled.to_numpy()).transform("first")
+    return pd.Categorical(names, categories=names.unique())
+
+
+def years_since_first(dates: pd.Series, subjects: pd.Series) -> pd.Series:
+    """The years from each subject's earliest date to each of their ``dates``."""
+    return (dates - dates.groupby(subjects).transform("min")).dt.days / 365.25
