@@ -20,7 +20,8 @@ from matchad.cohort.simulate.nacc import simulate_nacc
 def write_visits(path: Path, rows: int, columns: int) -> None:
     """Simulated visits, widened with form items that are mostly -4, and some free text."""
     visits = next(iter(simulate_nacc(2000, seed=0).values())).drop(columns="NACCID")
-    rng, extra = np.random.default_rng(0), columns - visits.shape[1] - 1
+    rng = np.random.default_rng(0)
+    extra = columns - visits.shape[1] - 1
     header, *lines = visits.to_csv(index=False).splitlines()
     items = rng.choice(["-4", "0", "1", "88"], (len(lines), extra), p=[0.7, 0.2, 0.07, 0.03])
     items = items.astype(object)
@@ -44,7 +45,8 @@ def run(*arguments: str | Path) -> tuple[float, float]:
 
 def main(rows: int = 220_000, columns: int = 2_650) -> None:
     with TemporaryDirectory() as folder:
-        path, out = Path(folder, "visits.csv"), Path(folder, "cohort.csv")
+        path = Path(folder, "visits.csv")
+        out = Path(folder, "cohort.csv")
         write_visits(path, rows, columns)
         read = "import sys, pandas; pandas.read_csv(sys.argv[1])"
         theirs, memory = run("-W", "ignore", "-c", read, path)

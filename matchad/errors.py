@@ -12,6 +12,10 @@ class RunError(Exception):
     """A command failed through no fault of its input. The message says what is saved."""
 
 
+class WorkerLost(RunError):
+    """The system ended a worker process. What was finished is kept."""
+
+
 class Terminated(SystemExit):
     """SIGTERM stopped training."""
 

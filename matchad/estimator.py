@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -19,15 +19,14 @@ from matchad.errors import InputError, listing
 from matchad.inference.model import Model
 from matchad.inference.model_file import load_model, save_model
 from matchad.inference.predictions import Predictions
-from matchad.settings import FitSettings, used_by, validate
+from matchad.settings import METHODS, FitSettings, validate
 
 if TYPE_CHECKING:
     from matchad.analysis.analyse import Analysis
-    from matchad.training.datamodule import CohortDataModule
-    from matchad.training.fit import Fit
+    from matchad.crossfit.results import FitResult
 
 
-class MatchAD(ClassifierMixin, BaseEstimator):
+class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
     """Stage a cohort from the few subjects that have a diagnosis.
 
     Parameters
@@ -41,7 +40,8 @@ class MatchAD(ClassifierMixin, BaseEstimator):
     random_state
         Seed of the folds and the training.
     settings
-        Overrides of ``matchad.settings.ModelSettings``, such as ``{"alpha": 0.3}``.
+        Overrides of the method's settings, such as ``{"alpha": 0.3}``. ``set_params`` and
+        ``GridSearchCV`` reach one of them as ``settings__alpha``.
     accelerator
         ``"auto"`` takes a CUDA GPU where there is one; or ``"cpu"`` or ``"gpu"``.
 
@@ -58,7 +58,7 @@ class MatchAD(ClassifierMixin, BaseEstimator):
     predictions_
         The training rows' stages, probabilities, severities, flags and sets of stages, as a table.
     metrics_
-        Scores under ``"out_of_fold"``, as in ``metrics.json``.
+        As ``metrics.json``: scores under ``"out_of_fold"`` and, with sites, ``"sites_held_out"``.
     notes_
         Sentences on what was left out or guessed.
     """
@@ -77,40 +77,73 @@ class MatchAD(ClassifierMixin, BaseEstimator):
         self.settings = settings
         self.accelerator = accelerator
 
-    def fit(self, X: Rows, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Train on all rows of ``X``, which may hold NaN and, as a DataFrame, text columns.
+    def fit(
+        self,
+        X: Rows,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        *,
+        sites: ArrayLike | None = None,
+    ) -> Self:
+        """Train on all rows, and stage them.
 
-        ``y`` is -1 or missing where unlabelled. Rows that share ``groups`` are one subject.
+        Parameters
+        ----------
+        X
+            Features [n, d], with NaN where missing. A DataFrame may have text columns.
+        y
+            Each row's stage, and -1 or missing where it is unlabelled.
+        groups
+            Each row's subject. A subject's rows stay in one fold.
+        sites
+            Each row's site. A second fit then gives scores with whole sites held out.
         """
-        self._fit(X, y, groups)
+        self._fit(X, y, groups, sites)
         return self
 
-    def analyse(self, X: Rows, y: ArrayLike, groups: ArrayLike | None = None) -> "Analysis":
+    def analyse(
+        self,
+        X: Rows,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        *,
+        sites: ArrayLike | None = None,
+    ) -> "Analysis":
         """``fit``, and return what changes between the stages and why each row got its stage."""
         from matchad.analysis.analyse import analyse
 
-        return analyse(*self._fit(X, y, groups))
+        return analyse(self._fit(X, y, groups, sites))
 
     def _fit(
-        self, X: Rows, y: ArrayLike, groups: ArrayLike | None
-    ) -> tuple["CohortDataModule", "Fit"]:
+        self, X: Rows, y: ArrayLike, groups: ArrayLike | None, sites: ArrayLike | None
+    ) -> "FitResult":
         # Imported here, so that loading a model and predicting do without Lightning.
         from matchad.training.datamodule import CohortDataModule
-        from matchad.training.fit import fit
+        from matchad.training.fit import fit, fit_by_site
 
-        settings, cohort = self._fit_settings(), cohort_of(X, y, groups=groups, stages=self.stages)
-        result = fit(data := CohortDataModule(cohort, settings))
+        settings = self._fit_settings()
+        cohort = cohort_of(X, y, groups=groups, stages=self.stages, sites=sites)
+        data = CohortDataModule(cohort, settings)
+        result = fit(data).with_sites_held_out(fit_by_site(data))
         self._adopt(result.model)
         self.transduction_ = self.stages_[result.predictions.stage.numpy()]
         self.label_distributions_ = self._sorted(result.predictions)
         self.predictions_ = result.predictions.table().set_axis(cohort.features.frame.index)
         self.metrics_ = {name: asdict(scores) for name, scores in result.scores.items()}
-        self.notes_ = [
-            *(note.sentence(python=True) for note in cohort.account.in_order),
-            *result.notes,
-            *result.drift,
-        ]
-        return data, result
+        notes = [*cohort.account.in_order, *result.notes]
+        self.notes_ = [note.sentence(python=True) for note in notes]
+        return result
+
+    def transform(self, X: Rows) -> np.ndarray:
+        """The final model's embedding [n, e] of each row. It has seen the training labels."""
+        table = self._named(X)
+        return self.model_.embed(table).numpy()
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
+        """The names of the columns of ``transform``."""
+        check_is_fitted(self)
+        width = self.model_.landmarks.embedding.shape[1]
+        return np.array([f"matchad{i}" for i in range(width)], dtype=object)
 
     def predict(self, X: Rows) -> np.ndarray:
         """The stage of each new row. It maximises expected kappa, so may not be the likeliest."""
@@ -152,9 +185,12 @@ class MatchAD(ClassifierMixin, BaseEstimator):
     def load(cls, path: str | Path) -> Self:
         """Read a model that ``save`` or ``matchad train`` wrote."""
         model = load_model(Path(path))
-        stages = model.stages.names if model.stages.ordered else None
+        trained_with = model.hyper_parameters
         estimator = cls(
-            model.method, stages, settings=used_by(model.method, model.settings.model_dump())
+            method=trained_with["method"],
+            stages=model.stages.names if model.stages.ordered else None,
+            random_state=trained_with["seed"],
+            settings=dict(trained_with["settings"]),
         )
         estimator._adopt(model)
         return estimator
@@ -163,6 +199,29 @@ class MatchAD(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments and, if ``deep``, each setting as ``settings__name``."""
+        params: dict[str, Any] = super().get_params(deep)
+        if deep and isinstance(self.method, str) and self.method in METHODS:
+            defaults = {n: f.default for n, f in METHODS[self.method].model_fields.items()}
+            given = dict(self.settings) if isinstance(self.settings, Mapping) else {}
+            params |= {f"settings__{name}": value for name, value in (defaults | given).items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments of the constructor, or single settings as ``settings__name``."""
+        prefix = "settings__"
+        single = {
+            n.removeprefix(prefix): params.pop(n) for n in list(params) if n.startswith(prefix)
+        }
+        super().set_params(**params)
+        if "settings" in params:  # as from get_params, which also lists the defaults
+            current = self.get_params()
+            single = {n: v for n, v in single.items() if current.get(prefix + n, self) is not v}
+        if single:
+            self.settings = {**(self.settings or {}), **single}
+        return self
 
     def _fit_settings(self) -> FitSettings:
         seed = self.random_state
@@ -175,10 +234,10 @@ class MatchAD(ClassifierMixin, BaseEstimator):
         self.model_ = model
         self.stages_ = np.array(model.stages.names)
         self.classes_ = np.sort(self.stages_)
-        offered = model.schema.offered
-        self.n_features_in_ = len(offered)
-        if offered != positional_names(len(offered)):
-            self.feature_names_in_ = np.array(offered, dtype=object)
+        names = model.schema.feature_names_in
+        self.n_features_in_ = len(names)
+        if names != positional_names(len(names)):
+            self.feature_names_in_ = np.array(names, dtype=object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
 
@@ -195,7 +254,7 @@ class MatchAD(ClassifierMixin, BaseEstimator):
                     f"X has {table.shape[1]} features, but MatchAD is expecting "
                     f"{self.n_features_in_} features as input."
                 )
-            table = table.set_axis(self.model_.schema.offered, axis="columns")
+            table = table.set_axis(self.model_.schema.feature_names_in, axis="columns")
         return table
 
     def _sorted(self, predictions: Predictions) -> np.ndarray:

@@ -22,7 +22,9 @@ def existing(path: Path) -> Path:
 
 def check_writable(folder: Path) -> None:
     """Refuse a folder that could not be made or written to, without making it."""
-    nearest = next(own for own in (folder, *folder.absolute().parents) if os.path.lexists(own))
+    nearest = next(
+        parent for parent in (folder, *folder.absolute().parents) if os.path.lexists(parent)
+    )
     if not nearest.is_dir():
         raise InputError(f"{nearest} is not a folder. Choose another --out.")
     if not os.access(nearest, os.W_OK | os.X_OK):

@@ -1,5 +1,6 @@
 """Time the commands and their Python counterparts. See ``--help``."""
 
-from matchad.benchmark.main import main
+import runpy
+from pathlib import Path
 
-main()
+runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/commands.py"), run_name="__main__")

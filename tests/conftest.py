@@ -10,7 +10,10 @@ import pytest
 import torch
 
 from matchad.cli.main import main
+from matchad.cohort.arrays import cohort_of
 from matchad.cohort.simulate.table import simulate_table
+from matchad.settings import FitSettings
+from matchad.training.datamodule import CohortDataModule
 
 # The tables are tiny, and one thread does not slow to a crawl on a busy machine.
 torch.set_num_threads(1)
@@ -20,6 +23,11 @@ QUICK = {
     "dssl": {"rounds": 2, "steps": 25, "batch_size": 32, "learning_rate": 0.01},
     "paper": {"pretrain_epochs": 3, "rounds": 2},
 }
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +59,17 @@ def xy(table):
 
 
 @pytest.fixture
+def data_for(xy):
+    """Builds a DataModule of ``xy`` for the CPU, from a method and its settings."""
+
+    def build(method="matchad", **model):
+        settings = FitSettings(method=method, model=model, trainer={"accelerator": "cpu"})
+        return CohortDataModule(cohort_of(*xy), settings)
+
+    return build
+
+
+@pytest.fixture
 def prepare(cli):
     """Writes the files into a folder, and returns what ``matchad prepare`` makes of it."""
 
@@ -72,15 +91,18 @@ def prepare(cli):
 
 @pytest.fixture(scope="session")
 def cli():
-    """Runs a command line in this process: with a few steps and no report, unless asked."""
+    """Runs a command line in this process.
+
+    To be quick, a new run gets ``--no-report`` unless ``report`` is set, and ``train`` gets two
+    rounds of three steps. With ``full``, the command runs as it is given.
+    """
 
     def run(*arguments, full=False, report=False):
         arguments = [str(argument) for argument in arguments]
+        full = full or "--resume" in arguments
         if arguments[0] == "train" and not full:
             arguments[1:1] = ["--model.rounds", "2", "--model.steps", "3"]
-        if arguments[0] in ("train", "evaluate") and not (
-            full or report or "--resume" in arguments
-        ):
+        if arguments[0] in ("train", "evaluate") and not (full or report):
             arguments.insert(1, "--no-report")
         out, err = io.StringIO(), io.StringIO()
         with redirect_stdout(out), redirect_stderr(err):

@@ -10,11 +10,13 @@ import pytest
 import torch
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import cross_val_score
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from matchad import InputError, MatchAD
+from matchad.cohort.simulate.table import simulate_table
 
 FEW_STEPS = {"rounds": 1, "steps": 5}
 TRUTH = np.arange(60) % 3
@@ -180,7 +182,7 @@ def test_gaps_and_new_categories_are_flagged(xy):
     [
         ({}, TRUTH[:5], "60 rows, but y has 5"),
         ({}, X[:, 0], "60 different labels"),
-        ({"method": "papr"}, TRUTH, "'matchad', 'paper'"),
+        ({"method": "papr"}, TRUTH, "one of matchad, paper"),
         ({"settings": {"alpah": 0.3}}, TRUTH, "Did you mean 'model.alpha'"),
         ({"stages": [0, 1]}, TRUTH, "'2' on row 2, which is not one of the stages"),
     ],
@@ -188,3 +190,40 @@ def test_gaps_and_new_categories_are_flagged(xy):
 def test_bad_input_is_named(options, y, message):
     with pytest.raises(InputError, match=message):
         MatchAD(**options).fit(X, y)
+
+
+def test_sites_add_scores_with_whole_sites_held_out():
+    rng = np.random.default_rng(0)
+    site = np.arange(200) // 10
+    x = rng.normal(size=(20, 10))[site] + rng.normal(0, 0.1, (200, 10))
+    scores = MatchAD(settings={"rounds": 1, "steps": 1}).fit(x, site % 2, sites=site).metrics_
+    assert scores["out_of_fold"]["kappa"] > 0.9 and scores["sites_held_out"]["kappa"] < 0.4
+
+
+def test_transform_gives_an_embedding_that_parts_the_stages(xy):
+    model = MatchAD(random_state=4, settings={"hidden": (16, 5)}).fit(*xy)
+    new = simulate_table(300, seed=1, labelled=1)
+    z = model.transform(new)
+    assert z.shape == (300, 5)
+    assert cross_val_score(LogisticRegression(), z, new["label"] == "normal").mean() > 0.7
+    model.save("model.ckpt")
+    loaded = MatchAD.load("model.ckpt").set_output(transform="pandas")
+    np.testing.assert_array_equal(loaded.transform(new), z)
+    assert loaded.random_state == 4
+
+
+def test_a_grid_search_reaches_single_settings(xy):
+    x, y = xy
+    given = {"rounds": 1, "steps": 1}
+    model = MatchAD(settings=given)
+    assert (model.get_params()["settings__alpha"], model.get_params()["settings__steps"]) == (
+        0.1,
+        1,
+    )
+    search = GridSearchCV(model, {"settings__alpha": [0.0, 0.99]}, scoring="neg_log_loss", cv=2)
+    search.fit(x[y != ""], y[y != ""])
+    assert len(set(search.cv_results_["mean_test_score"])) == 2
+    assert search.best_estimator_.settings == given | {
+        "alpha": search.best_params_["settings__alpha"]
+    }
+    assert given == {"rounds": 1, "steps": 1}

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from matchad.analysis.attribution import Attribution, attribute
 from matchad.analysis.progression import Progression, describe_progression
-from matchad.training.datamodule import CohortDataModule
-from matchad.training.fit import Fit
-from matchad.training.threads import one_blas_thread
+from matchad.crossfit.results import FitResult
+from matchad.threads import one_blas_thread
 
 
 @dataclass(frozen=True)
@@ -17,6 +16,7 @@ class Analysis:
     attribution: Attribution
 
 
-def analyse(data: CohortDataModule, result: Fit) -> Analysis:
+def analyse(result: FitResult) -> Analysis:
+    """Describe the progression between the stages of a fit, and explain its model."""
     with one_blas_thread():
-        return Analysis(describe_progression(data, result), attribute(data, result))
+        return Analysis(describe_progression(result), attribute(result))

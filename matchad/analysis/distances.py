@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from matchad.analysis.plans import ENTROPY, squared_distances
+from matchad.crossfit.folds import FINAL
 from matchad.nn.objective import unit_variance
 
 _DRAWS = 199
-_MOST_PER_FOLD = 64
+_MAX_PER_FOLD = 64
 _ITERATIONS = 30
 
 
@@ -38,13 +39,18 @@ def stage_distance(
     step: tuple[int, int],
     rng: np.random.Generator,
 ) -> Distance | None:
-    """None if no fold has two subjects of each stage. ``embeddings`` is [members, n, e]."""
+    """The distance between the stages of a ``step``, in ``embeddings`` [n_members, n, e].
+
+    None if no fold has two subjects of each stage.
+    """
     rows = rng.permutation(np.flatnonzero(np.isin(labels, step)))
     rows = rows[np.sort(np.unique(subjects[rows], return_index=True)[1])]  # one visit of each
-    divergences, weights, tested = [], [], 0
-    for fold, z in enumerate(unit_variance(embeddings[:-1])):
-        own = rows[folds[rows] == fold]
-        first, second = (own[labels[own] == stage][:_MOST_PER_FOLD] for stage in step)
+    divergences = []
+    weights = []
+    tested = 0
+    for fold, z in enumerate(unit_variance(embeddings[:FINAL])):
+        in_fold = rows[folds[rows] == fold]
+        first, second = (in_fold[labels[in_fold] == stage][:_MAX_PER_FOLD] for stage in step)
         if min(len(first), len(second)) >= 2:
             a, b = _weightings(len(first), len(second), rng)
             divergences.append(sinkhorn_divergences(z[np.r_[first, second]], a, b).numpy())
@@ -71,13 +77,15 @@ def sinkhorn_divergences(z: Tensor, a: Tensor, b: Tensor) -> Tensor:
     cost = squared_distances(z, z)
     epsilon = max(ENTROPY * float(cost.mean()), 1e-12)
     kernel = (-cost / epsilon).clamp_min(-100).exp()
-    u, v, own = torch.ones_like(a), torch.ones_like(b), torch.ones(2, *a.shape, dtype=a.dtype)
+    u = torch.ones_like(a)
+    v = torch.ones_like(b)
+    symmetric = torch.ones(2, *a.shape, dtype=a.dtype)
     for i in range(_ITERATIONS):
         u = 1 / ((b * v) @ kernel)
         v = 1 / ((a * u) @ kernel)
         if i < _ITERATIONS // 3:  # the symmetric problems converge much sooner
-            own = (own / ((torch.stack([a, b]) * own) @ kernel)).sqrt()
-    return epsilon * (a * (u / own[0]).log() + b * (v / own[1]).log()).sum(1)
+            symmetric = (symmetric / ((torch.stack([a, b]) * symmetric) @ kernel)).sqrt()
+    return epsilon * (a * (u / symmetric[0]).log() + b * (v / symmetric[1]).log()).sum(1)
 
 
 def _weightings(first: int, second: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:

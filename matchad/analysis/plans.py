@@ -9,7 +9,7 @@ from torch import Tensor
 ENTROPY = 0.1
 """The regularisation, as a share of the mean cost."""
 _TOLERANCE = 1e-6
-_MOST_ITERATIONS = 5000
+_MAX_ITERATIONS = 5000
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,11 @@ class Coupling:
 
 def couple(cost: Tensor, a: Tensor, b: Tensor, epsilon: float) -> Coupling:
     """Sinkhorn's iteration in logarithms, run until the marginals hold. Weights may be 0."""
-    scores, a, b = -cost.double() / epsilon, a.double(), b.double()
+    scores = -cost.double() / epsilon
+    a = a.double()
+    b = b.double()
     g = b.log()
-    for _ in range(_MOST_ITERATIONS):
+    for _ in range(_MAX_ITERATIONS):
         plan = a[:, None] * (scores + g).softmax(1)
         if (plan.sum(0) - b).abs().sum() < _TOLERANCE:
             break
@@ -42,6 +44,7 @@ def couple(cost: Tensor, a: Tensor, b: Tensor, epsilon: float) -> Coupling:
 
 
 def squared_distances(x: Tensor, y: Tensor) -> Tensor:
+    """Between all pairs of rows, in double precision."""
     return torch.cdist(x.double(), y.double()).square_()
 
 

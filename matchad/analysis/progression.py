@@ -12,19 +12,19 @@ from matchad.analysis.measures import Measures, stage_steps
 from matchad.analysis.plans import couple_points, destinations
 from matchad.analysis.shifts import shifts
 from matchad.cohort.stages import UNLABELLED
+from matchad.crossfit.folds import FINAL
+from matchad.crossfit.results import FitResult
 from matchad.nn.objective import unit_variance
-from matchad.training.datamodule import CohortDataModule
-from matchad.training.fit import Fit
-from matchad.training.randomness import numpy_stream
+from matchad.randomness import numpy_stream
 
-_MOST_IN_A_PLAN = 300
+_MAX_IN_A_PLAN = 300
 _CHUNK_ROWS = 4096
 _STEP = ["from", "to"]
 
 
 @dataclass(frozen=True)
 class Progression:
-    """The tables are empty where no two stages could be compared."""
+    """What changes between stages. The tables are empty where no two could be compared."""
 
     shifts: pd.DataFrame
     """``progression.csv``"""
@@ -38,22 +38,26 @@ class Progression:
     """What could not be computed."""
 
 
-def describe_progression(data: CohortDataModule, result: Fit) -> Progression:
+def describe_progression(result: FitResult) -> Progression:
     """Stages are the given labels. Only an unlabelled row's displacement uses the model's stage."""
-    cohort, labels, staging = data.cohort, data.labels, result.staging
-    measures, ids = Measures.of(cohort), cohort.meta.ids
-    z: Tensor = unit_variance(staging.embedding[None].cpu())[0]
+    cohort = result.cohort
+    labels = result.folds.labels
+    measures = Measures.of(cohort)
+    ids = cohort.meta.ids
+    z: Tensor = unit_variance(result.embeddings[FINAL:])[0]
     stage = np.where(labels == UNLABELLED, result.predictions.stage.numpy(), labels)
     steps, notes = stage_steps(cohort, labels)
-    changes, transport, plans = [], [], []
+    changes = []
+    transport = []
+    plans = []
     movers = np.flatnonzero(np.isin(stage, [start for start, _ in steps]))
     moves = np.empty((len(movers), len(measures.about)))
     for step in steps:
         names = dict(zip(_STEP, cohort.stages.decode(np.array(step)), strict=True))
-        rng = numpy_stream(data.settings.seed, "progression", step[0])
+        rng = numpy_stream(result.settings.seed, "progression", step[0])
         changes.append(_headed(shifts(measures, labels, cohort.meta, step, rng), names))
         found = stage_distance(
-            staging.each.cpu(), labels, data.folds, cohort.meta.subjects, step, rng
+            result.embeddings, labels, result.folds.fold, cohort.meta.subjects, step, rng
         )
         if found is None:
             notes.append(
@@ -61,16 +65,15 @@ def describe_progression(data: CohortDataModule, result: Fit) -> Progression:
                 "two labelled subjects of each."
             )
         sources, targets = (
-            np.sort(rng.permutation(np.flatnonzero(labels == end))[:_MOST_IN_A_PLAN])
-            for end in step
+            np.sort(rng.permutation(np.flatnonzero(labels == end))[:_MAX_IN_A_PLAN]) for end in step
         )
         coupling = couple_points(z[sources], z[targets])
         solved = {"plan_cost": coupling.cost, "marginal_error": coupling.marginal_error}
         transport.append(names | (asdict(found) if found else {}) | solved)
         plans.append(pd.DataFrame(coupling.plan.numpy(), ids[sources], ids[targets]))
         ends = z[targets], measures.values[targets]
-        own = np.flatnonzero(stage[movers] == step[0])
-        for places in np.array_split(own, 1 + len(own) // _CHUNK_ROWS):
+        at_start = np.flatnonzero(stage[movers] == step[0])
+        for places in np.array_split(at_start, 1 + len(at_start) // _CHUNK_ROWS):
             rows = movers[places]
             moves[places] = destinations(coupling, z[rows], *ends) - measures.values[rows]
     onward = pd.Series(stage[movers]).map(dict(steps)).to_numpy(int)

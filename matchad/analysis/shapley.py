@@ -16,15 +16,14 @@ from torch import Tensor
 from matchad.errors import InputError
 from matchad.features.derive import matrix_columns
 from matchad.inference.model import Model
-from matchad.inference.weights import TowerWeights
-from matchad.scoring.decision import severity
+from matchad.scoring.postprocessor import severity
 
-_CELLS_PER_CALL = 2**20
+_ELEMENTS_PER_CALL = 2**20
 
 
 @dataclass(frozen=True)
 class Explainer:
-    """A model, and prepared rows ``x`` of the features in ``frame``."""
+    """A model, and preprocessed rows ``x`` of the features in ``frame``."""
 
     model: Model
     frame: pd.DataFrame
@@ -34,7 +33,7 @@ class Explainer:
 
     @cached_property
     def _columns(self) -> tuple[list[str], list[int]]:
-        return matrix_columns(self.frame, self.model.pipeline.ratios)
+        return matrix_columns(self.frame, self.model.preprocessor.ratios)
 
     @property
     def features(self) -> list[str]:
@@ -48,8 +47,8 @@ class Explainer:
     @property
     def used(self) -> Tensor:
         """The positions of the features that the model reads."""
-        weights = self.model.weights
-        return self.sources[weights.items if isinstance(weights, TowerWeights) else ...].unique()
+        used: Tensor = self.model.used_columns(self.sources).unique()
+        return used
 
     @cached_property
     def probabilities(self) -> Tensor:
@@ -57,20 +56,21 @@ class Explainer:
 
     @property
     def stage(self) -> Tensor:
-        return self.model.rule.decision(self.probabilities)
+        return self.model.postprocessor.decision(self.probabilities)
 
-    def shapley(self, rows: Tensor, players: Tensor, permutations: int) -> Tensor:
-        """Values [rows, k] of the features ``players`` [rows or 1, k]. All others play as one."""
-        count = players.shape[1]
-        groups = torch.full((len(players), len(self.features)), count)
-        groups.scatter_(1, players, torch.arange(count).expand_as(players))
-        x, stage = self.x[rows], self.stage[rows]
-        groups = groups[:, self.sources].expand_as(x)
+    def shapley(self, rows: Tensor, singled_out: Tensor, permutations: int) -> Tensor:
+        """Values [rows, k] of the features ``singled_out`` [rows or 1, k]. The rest are a group."""
+        count = singled_out.shape[1]
+        feature_groups = torch.full((len(singled_out), len(self.features)), count)
+        feature_groups.scatter_(1, singled_out, torch.arange(count).expand_as(singled_out))
+        x = self.x[rows]
+        stage = self.stage[rows]
+        feature_groups = feature_groups[:, self.sources].expand_as(x)
 
         def explained(present: Tensor) -> Tensor:
-            """``present`` marks the players of each row, for several coalitions in turn."""
+            """``present`` marks the feature groups of each row, for several coalitions in turn."""
             present = present.unflatten(0, (-1, len(x)))
-            inputs = x * present.take_along_dim(groups[None], dim=2)
+            inputs = x * present.take_along_dim(feature_groups[None], dim=2)
             p = self.model.probabilities(inputs.flatten(0, 1), self.encoder)
             if self.model.stages.ordered:
                 return severity(p)
@@ -81,25 +81,22 @@ class Explainer:
             values: Tensor = ShapleyValueSampling(explained).attribute(
                 x.new_ones(len(x), count + 1),
                 n_samples=permutations,
-                perturbations_per_eval=max(1, _CELLS_PER_CALL // x.numel()),
+                perturbations_per_eval=max(1, _ELEMENTS_PER_CALL // x.numel()),
             )
         return values[:, :count]
-
-
-def encoders(model: Model) -> int:
-    return 2 if model.method == "dssl" else 1
 
 
 def explain(
     model: Model, table: pd.DataFrame, encoder: int | None = None, check_units: bool = True
 ) -> pd.DataFrame:
     """Every feature's value for every row of ``table``. ``encoder`` counts from 1."""
-    if encoder not in (None, *range(1, encoders(model) + 1)):
-        raise InputError(f"The method {model.method} has no encoder {encoder!r}.")
-    frame = model.schema.conform(table, check_units).frame
-    x = model.pipeline(frame).x.float()
+    if encoder not in (None, *range(1, model.classifier.n_encoders + 1)):
+        raise InputError(f"This model has no encoder {encoder!r}.")
+    frame = model.schema.transform(table, check_units).frame
+    x = model.preprocessor(frame).x.float()
     explainer = Explainer(model, frame, x, None if encoder is None else encoder - 1)
-    values, used = np.zeros((len(x), len(explainer.features))), explainer.used
+    values = np.zeros((len(x), len(explainer.features)))
+    used = explainer.used
     permutations = int(np.clip(512 // len(used), 8, 64))
     for rows in torch.arange(len(x)).split(1024):
         values[np.ix_(rows.numpy(), used.numpy())] = explainer.shapley(

@@ -7,8 +7,7 @@ from typing import Any, NoReturn
 
 from matchad.errors import InputError, listing, suggestion
 from matchad.settings import (
-    DEFAULTS,
-    USED_BY,
+    METHODS,
     DataSettings,
     EvaluateSettings,
     PredictSettings,
@@ -18,6 +17,7 @@ from matchad.settings import (
     flat_fields,
     split_commas,
 )
+from matchad.settings.model import methods_with
 
 
 class _Parser(argparse.ArgumentParser):
@@ -98,9 +98,9 @@ def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None
         section, _, key = name.rpartition(".")
         if section not in groups:
             groups[section] = parser.add_argument_group(f"{section} settings")
-        text = field.description
+        text = field.description or ""
         if section == "model":
-            text += f" ({_defaults(key, field.default)})"
+            text += f" ({_defaults(key)})"
         elif field.default not in (None, ()):
             text += f" (default: {_shown(field.default)})"
         options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": text.replace("%", "%%")}
@@ -111,9 +111,7 @@ def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None
             parser.add_argument(flag, action="store_true", **options)
         elif name == "sweep":  # its values hold commas
             parser.add_argument(flag, action="append", metavar="SETTING=A,B", **options)
-        elif (
-            isinstance(field.default, tuple) and not section
-        ):  # a list of names, which may be given more than once
+        elif isinstance(field.default, tuple) and not section:  # a list, which may be given again
             parser.add_argument(flag, action="extend", type=split_commas, metavar="A,B", **options)
         else:
             groups[section].add_argument(
@@ -125,10 +123,10 @@ def _shown(value: Any) -> str:
     return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
-def _defaults(setting: str, otherwise: Any) -> str:
+def _defaults(setting: str) -> str:
     """A model setting's default under each method that has it."""
     methods: dict[str, list[str]] = {}
-    for method in USED_BY[setting]:
-        value = DEFAULTS[method].get(setting, otherwise)
+    for method in methods_with(setting):
+        value = METHODS[method].model_fields[setting].default
         methods.setdefault(_shown(value), []).append(method)
-    return "; ".join(f"{listing(own, 4)}: {text}" for text, own in methods.items())
+    return "; ".join(f"{listing(names, 4)}: {text}" for text, names in methods.items())

@@ -1,13 +1,12 @@
 """The subcommands. Each checks its input first, and only then imports what it needs."""
 
-import shlex
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from matchad.cli.processes import among_others, is_first
-from matchad.cli.stops import reporting, resumable, resume_line
+from matchad.cli.processes import exit_on_signal, is_first
+from matchad.cli.stops import command_line, reporting, resumable, resume_line
 from matchad.errors import InputError, counted
 from matchad.files import check_writable
 from matchad.runs.config import D, resolve
@@ -26,35 +25,51 @@ if TYPE_CHECKING:
 
 
 def run_train(out: Path | None, config: Path | None, resume: Path | None, **options: Any) -> None:
-    folder, settings = _settings("train", TrainSettings, out, config, resume, options)
+    """``matchad train``, in each of its processes."""
+    resumed, settings = _settings("train", TrainSettings, out, config, resume, options)
     if not is_first(settings.trainer):
-        with among_others(None):
-            from matchad.runs.train import assist
-
-            assist(settings, folder)
+        with exit_on_signal(None):
+            _train_worker(settings, resumed)
         return
-    cohort = _read("train", settings, folder, out)
+    cohort = _read("train", settings, resumed, out)
 
     from matchad.cli import terminal
     from matchad.cli.progress import Progress
+    from matchad.runs.checkpoint import continuation
     from matchad.runs.folder import start_run
     from matchad.runs.train import report_training, train
     from matchad.training.datamodule import CohortDataModule
-    from matchad.training.fit import accelerator
+    from matchad.training.trainer import accelerator
 
-    data = CohortDataModule(cohort, settings)
-    accelerator(settings.trainer)  # a missing GPU is reported before a folder is made
-    folder = folder or start_run("train", out, settings, cohort)
-    farewell, processes = resume_line("train", folder.path), settings.trainer.processes
-    with resumable(farewell), among_others(farewell) if processes > 1 else nullcontext():
+    checkpoint, fitting = continuation(resumed, settings)
+    data = CohortDataModule(cohort, fitting)
+    accelerator(fitting.trainer)  # a missing GPU is reported before a folder is made
+    folder = resumed or start_run("train", out, settings, cohort)
+    hint = resume_line("train", folder.path)
+    processes = settings.trainer.processes
+    with resumable(hint), exit_on_signal(hint) if processes > 1 else nullcontext():
         if processes > 1:
             print(f"\nWaiting for all {processes} processes.", flush=True)
-        trained = train(data, folder, [Progress()])
+        trained = train(data, folder, resume=checkpoint, callbacks=[Progress()])
+        assert trained is not None
         terminal.show_run(trained, folder)
         if not settings.no_report:
             with reporting(folder.path):
-                report_training(data, trained, folder)
+                report_training(trained, folder)
             print(f"Report:      {folder.report}")
+
+
+def _train_worker(settings: TrainSettings, resumed: "RunFolder | None") -> None:
+    """A further process of DDP, which prints and writes nothing."""
+    from matchad.cohort.read import read_cohort
+    from matchad.runs.checkpoint import continuation
+    from matchad.runs.folder import RunFolder
+    from matchad.runs.train import train
+    from matchad.training.datamodule import CohortDataModule
+
+    checkpoint, fitting = continuation(resumed, settings)
+    data = CohortDataModule(read_cohort(settings), fitting)
+    train(data, resumed or RunFolder(Path()), resume=checkpoint, writes=False)
 
 
 def run_evaluate(
@@ -76,12 +91,13 @@ def run_evaluate(
     from matchad.runs.evaluate import evaluate, report_evaluation
     from matchad.runs.folder import start_run
 
-    plan, again = make_plan(cohort, settings), ["--cluster", cluster] if cluster else []
+    plan = make_plan(cohort, settings)
+    again = ["--cluster", cluster] if cluster else []
     with on_cluster(cluster):
         folder = folder or start_run("evaluate", out, settings, cohort)
         leaderboard.show_plan(plan)
         with resumable(resume_line("evaluate", folder.path, *again)):
-            result = evaluate(plan, folder, jobs, progress=True)
+            result = evaluate(plan, folder, jobs=jobs, cluster=cluster)
             leaderboard.show_evaluation(plan, result, folder)
             if not settings.no_report:
                 with reporting(folder.path):
@@ -100,11 +116,14 @@ def _settings(
     """The folder to resume, if any, and the run's settings."""
     if not resume:
         return None, resolve(kind, config, options)
-    if out or config or options:
-        raise InputError("--resume takes all settings from the run's folder. Give it alone.")
+    if out or config or set(options) - {"trainer.accelerator"}:
+        raise InputError(
+            "--resume takes its settings from the run's folder. Give it alone, or with "
+            "--trainer.accelerator."
+        )
     from matchad.runs.folder import reopen_run
 
-    return reopen_run(command, resume, kind)
+    return reopen_run(command, resume, kind, options)
 
 
 def _read(
@@ -152,7 +171,7 @@ def run_prepare(out: Path, config: Path | None, **options: Any) -> None:
     if not settings.data:
         raise InputError("Name the tables or the folder to prepare. See 'matchad prepare --help'.")
     terminal.show_prepared(*prepare(settings, out))
-    print(f"\nWrote {out}. To train: matchad train {shlex.quote(str(out))}")
+    print(f"\nWrote {out}. To train: matchad train {command_line(out)}")
 
 
 def run_simulate(out: Path, **options: Any) -> None:

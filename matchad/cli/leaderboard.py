@@ -1,8 +1,8 @@
 """What ``matchad evaluate`` prints."""
 
-import shlex
 import sys
 
+from matchad.cli.stops import command_line
 from matchad.cli.terminal import show_table
 from matchad.errors import counted, listing
 from matchad.evaluation.plan import Plan
@@ -13,7 +13,7 @@ from matchad.runs.folder import RunFolder
 
 def show_plan(plan: Plan) -> None:
     """What is about to be fitted."""
-    keys = [cell.keys for cell in plan.cells]
+    keys = [trial.keys[0]._asdict() | {"draw": trial.inputs.split.draw} for trial in plan.trials]
     each = {name: dict.fromkeys(key[name] for key in keys) for name in keys[0]}
     print(
         f"\n{counted(len(keys), 'fit')}: {counted(len(each['method']), 'method')} over "
@@ -36,8 +36,8 @@ def show_evaluation(plan: Plan, result: Evaluation, folder: RunFolder) -> None:
         print("", *found.sentences(), sep="\n")
     if len(result.failures):
         print(f"\n{counted(len(result.failures), 'fit')} failed, and left these comparisons:")
-        for method, own in result.failures.groupby("method", sort=False):
-            print(f"  {method}, at {listing(own['budget'].unique())}: {own['error'].iloc[0]}")
-        print(f"To try them again: matchad evaluate --resume {shlex.quote(str(folder.path))}")
+        for method, failed in result.failures.groupby("method", sort=False):
+            print(f"  {method}, at {listing(failed['budget'].unique())}: {failed['error'].iloc[0]}")
+        print("To try them again:", command_line("matchad", "evaluate", "--resume", folder.path))
     print(f"\nScores:      {folder.table('scores')}")
     print(f"Predictions: {folder.predictions}", flush=True)

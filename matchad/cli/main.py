@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from matchad.cli.arguments import parse
 from matchad.cli.commands import COMMANDS
-from matchad.cli.stops import terminating
+from matchad.cli.stops import out_of_memory, terminating
 from matchad.errors import InputError, RunError, Terminated
 
 
@@ -16,7 +16,7 @@ def run(argv: list[str] | None = None) -> NoReturn:
     """``main`` as a whole process."""
     # Looking for cycles among the libraries' many objects slows their import, and the exit.
     gc.set_threshold(100_000)
-    # Huge pages for torch's large tensors, whose first touch otherwise rivals their arithmetic.
+    # Huge pages for torch's large tensors, whose first touch otherwise baselines their arithmetic.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     code = main(argv)
     gc.freeze()
@@ -48,4 +48,9 @@ def main(argv: list[str] | None = None) -> int:
         return 130
     except Terminated as stop:
         return stop.code
+    except (MemoryError, RuntimeError) as error:
+        if not (reason := out_of_memory(error)):
+            raise
+        print(f"matchad: {reason}", file=sys.stderr)
+        return 1
     return 0

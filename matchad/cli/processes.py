@@ -4,6 +4,7 @@ import os
 import re
 import select
 import signal
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,8 @@ _RANKS = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
 
 def is_first(trainer: TrainerSettings) -> bool:
     """Whether this process prints and writes. It refuses a launch that could only hang."""
-    env, wanted = os.environ, trainer.processes
+    env = os.environ
+    wanted = trainer.processes
     if "TORCHELASTIC_RUN_ID" in env and int(env["WORLD_SIZE"]) != wanted:
         raise InputError(
             f"torchrun started {env['WORLD_SIZE']} processes, but trainer.devices times "
@@ -32,25 +34,27 @@ def is_first(trainer: TrainerSettings) -> bool:
 
 
 @contextmanager
-def among_others(farewell: str | None) -> Iterator[None]:
-    """Exit at once on a signal. The first process says ``farewell``, and the others nothing.
+def exit_on_signal(resume_hint: str | None) -> Iterator[None]:
+    """Exit at once on a signal. The first process says ``resume_hint``, and the others nothing.
 
     Python's own handlers would wait for a call to another process that may never return. Exiting
     loses nothing, since checkpoints are written whole.
     """
-    receiver, sender = os.pipe()
-    os.set_blocking(sender, False)
-    signal.set_wakeup_fd(sender)
+    receiver, sender = socket.socketpair()  # Windows cannot wait on a pipe
+    sender.setblocking(False)
+    signal.set_wakeup_fd(sender.detach())
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda *_: None)
     parent = os.getppid()
 
     def watch() -> None:
-        while farewell or os.getppid() == parent:  # the others end with whatever started them
+        while resume_hint or os.getppid() == parent:  # the others end with whatever started them
             if select.select([receiver], [], [], 0.2)[0]:
-                number = os.read(receiver, 1)[0]
+                number = receiver.recv(1)[0]
                 if number in (signal.SIGINT, signal.SIGTERM):
-                    print(farewell or "", end="\n" * bool(farewell), file=sys.stderr, flush=True)
+                    print(
+                        resume_hint or "", end="\n" * bool(resume_hint), file=sys.stderr, flush=True
+                    )
                     os._exit(128 + number)
         os._exit(1)
 
@@ -60,8 +64,8 @@ def among_others(farewell: str | None) -> Iterator[None]:
     except RuntimeError as error:
         if not re.search("gloo|nccl|socket|connection", str(error), re.IGNORECASE):
             raise
-        if not farewell:
+        if not resume_hint:
             os._exit(1)
-        print(farewell, file=sys.stderr)
+        print(resume_hint, file=sys.stderr)
         reason = str(error).splitlines()[0]
         raise RunError(f"Another process ended, or could not be reached: {reason}") from None

@@ -5,6 +5,7 @@ from typing import Any
 from pytorch_lightning import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
+from matchad.crossfit.folds import FINAL
 from matchad.training.base import CohortModule
 
 
@@ -16,16 +17,14 @@ class Progress(Callback):
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         assert isinstance(module, CohortModule)
-        data = module.data
+        data = module.training_data
+        counts = data.folds.class_counts(len(data.cohort.stages))[FINAL].tolist()
+        held_out = data.folds.held_out(data.cohort.labels)
         given = ", ".join(
             f"{name} ({count:,})"
-            for name, count in zip(
-                data.cohort.stages.names, data.views.counts[-1].tolist(), strict=True
-            )
+            for name, count in zip(data.cohort.stages.names, counts, strict=True)
         )
-        masked = (
-            f"; {data.held_out['masked'].sum():,} are masked" if "masked" in data.held_out else ""
-        )
+        masked = f"; {held_out['masked'].sum():,} are masked" if "masked" in held_out else ""
         where = "GPU" if module.device.type == "cuda" else "CPU"
         if self.fits:
             print("Training again, with whole sites held out.", flush=True)
@@ -47,7 +46,7 @@ class Progress(Callback):
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
         assert isinstance(module, CohortModule)
         if not module.pretraining:
-            self.bar.update(0.999 / module.parts.steps)  # rounding must not pass the total
+            self.bar.update(0.999 / module.settings.steps)  # rounding must not pass the total
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.bar.update(trainer.current_epoch + 1 - self.bar.n)

@@ -1,15 +1,15 @@
 """What the commands print."""
 
-import shlex
 from collections.abc import Sequence
 from textwrap import fill
 from typing import TYPE_CHECKING
 
+from matchad.cli.stops import command_line
 from matchad.cohort.cohort import Cohort
 from matchad.cohort.stages import Stages
 from matchad.cohort.table import Table
 from matchad.notes import Account
-from matchad.report.summary import cohort_sentences, score_table, stage_table
+from matchad.report.summary import cohort_sentences, describe_cohort, score_table, stage_table
 from matchad.report.text import TextTable
 from matchad.runs.folder import RunFolder
 
@@ -26,9 +26,8 @@ def show_account(account: Account) -> None:
 def show_cohort(cohort: Cohort) -> None:
     """The account, and the cohort that came of it."""
     show_account(cohort.account)
-    parts = cohort.features.frame, cohort.blocks, cohort.meta.subjects, cohort.stages, cohort.labels
     print()
-    show_list(cohort_sentences(*parts))
+    show_list(describe_cohort(cohort))
 
 
 def show_prepared(table: Table, stages: Stages) -> None:
@@ -36,20 +35,25 @@ def show_prepared(table: Table, stages: Stages) -> None:
     show_account(table.account)
     print()
     labels = stages.encode(table.labels)
-    show_list(cohort_sentences(table.frame, table.blocks, table.subjects, stages, labels))
+    show_list(
+        cohort_sentences(
+            table.frame, blocks=table.blocks, subjects=table.subjects, stages=stages, labels=labels
+        )
+    )
 
 
 def show_run(trained: "Trained", folder: RunFolder) -> None:
     """The held-out scores beside the baselines', the stages given out, and where the files are."""
     result = trained.result
-    show_table(score_table(result.scores, trained.rivals))
+    show_table(score_table(result.scores, trained.baselines))
     show_table(stage_table(result.scores["out_of_fold"]))
     print()
-    show_list([*result.predictions.sentences(), *result.notes, *result.drift])
+    notes = [note.sentence() for note in result.notes]
+    show_list([result.predictions.stage_sentence(), *result.predictions.flag_sentences(), *notes])
     print(f"\nStages:      {folder.predictions}")
     print(f"Scores:      {folder.metrics}")
-    print(f"New data:    matchad predict {shlex.quote(str(folder.model))} NEW.csv")
-    print(f"TensorBoard: tensorboard --logdir {shlex.quote(str(folder.path))}", flush=True)
+    print("New data:   ", command_line("matchad", "predict", folder.model, "NEW.csv"))
+    print("TensorBoard:", command_line("tensorboard", "--logdir", folder.path), flush=True)
 
 
 def show_table(table: TextTable) -> None:

@@ -20,7 +20,8 @@ def type_columns(
     times = table.select_dtypes(["datetime", "datetimetz", "timedelta"]).columns.tolist()
     declared = {*categorical, *table.select_dtypes("category").columns}.intersection(table.columns)
     values, text = read_numbers(table.drop(columns=[*declared, *times]))
-    words, ids = {}, []
+    words = {}
+    ids = []
     for name in table.columns.intersection([*declared, *text.columns[text.any()]], sort=False):
         spelled = normalise_values(table[name])
         if name not in declared:
@@ -46,7 +47,8 @@ def _refuse_stray_text(
     column: pd.Series, spelled: pd.Series, values: pd.Series, text: np.ndarray
 ) -> None:
     """A column of measurements with text in it is neither dropped nor made into categories."""
-    numbers, words = values.nunique(), spelled[text].nunique()
+    numbers = values.nunique()
+    words = spelled[text].nunique()
     measured = values.count() >= text.sum() or numbers > max(words, 2)
     if measured or (words > 10 and _mostly(spelled, _QUANTITY)):
         raise CellError(

@@ -10,9 +10,9 @@ from matchad.cohort.values import normalise_values
 from matchad.notes import Account
 
 KAPPA = 0.8
-_FEWEST_A_SIDE = 10
+_MIN_SUBJECTS_A_SIDE = 10
 _FOLDS = 5
-_MOST_ROWS_A_STAGE = 1500
+_MAX_ROWS_A_STAGE = 1500
 
 
 def without_label_leakage(
@@ -43,7 +43,7 @@ def without_label_leakage(
             boundary: _kappa(codes[seen], above[seen], weight[seen], fold[seen], numeric)
             for boundary, above in sides
             if min(len(set(sampled_subjects[seen & side].tolist())) for side in (above, ~above))
-            >= _FEWEST_A_SIDE
+            >= _MIN_SUBJECTS_A_SIDE
         }
         if max(scores.values(), default=0) >= KAPPA:
             boundary = max(scores, key=scores.__getitem__)
@@ -60,7 +60,8 @@ def _hopeless(sample: pd.DataFrame, sides: list[tuple[str, np.ndarray]]) -> pd.I
     """Numeric columns whose AUROC at every boundary is too near a half for such a kappa."""
     ranks = sample.select_dtypes("number").rank(pct=True)
     above = np.array([side for _, side in sides], bool).reshape(-1, len(sample))
-    values, seen = ranks.fillna(0).to_numpy(), ranks.notna().to_numpy(float)
+    values = ranks.fillna(0).to_numpy()
+    seen = ranks.notna().to_numpy(float)
     high, low = (side @ values / (side @ seen).clip(1) for side in (above, ~above))
     return ranks.columns[(np.abs(high - low) < 0.25).all(axis=0)]
 
@@ -69,7 +70,7 @@ def _sample(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, n
     """Labelled rows, at most so many of a stage, and how many rows each stands for."""
     stages = np.unique(labels[labels != UNLABELLED])
     drawn = [
-        rng.permutation(np.flatnonzero(labels == stage))[:_MOST_ROWS_A_STAGE] for stage in stages
+        rng.permutation(np.flatnonzero(labels == stage))[:_MAX_ROWS_A_STAGE] for stage in stages
     ]
     rows = np.concatenate(drawn)
     in_cohort = np.bincount(labels[labels != UNLABELLED])
@@ -94,12 +95,10 @@ def _kappa(
     held_out = np.bincount(cells, weight, np.prod(shape)).reshape(shape)
     no, yes = (held_out.sum(0) - held_out).transpose(1, 0, 2)
     if ordered:
-        low_no, low_yes, all_no, all_yes = (
-            no.cumsum(1),
-            yes.cumsum(1),
-            no.sum(1)[:, None],
-            yes.sum(1)[:, None],
-        )
+        low_no = no.cumsum(1)
+        low_yes = yes.cumsum(1)
+        all_no = no.sum(1)[:, None]
+        all_yes = yes.sum(1)[:, None]
         rising = _cohen(all_yes - low_yes, all_no - low_no, low_yes, low_no)
         falling = _cohen(low_yes, low_no, all_yes - low_yes, all_no - low_no)
         rises = (rising.max(1) >= falling.max(1))[:, None]

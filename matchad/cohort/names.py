@@ -4,6 +4,7 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from importlib.resources import files
 
 from matchad.errors import InputError, listing, suggestion
@@ -18,7 +19,8 @@ def fold(text: object) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(text)).split()).casefold()
 
 
-def bare(text: object) -> str:
+@lru_cache(maxsize=2**17)  # a wide table's names are searched many times
+def bare(text: str) -> str:
     """Text without letter case, spaces or punctuation, as the dictionary is matched."""
     return re.sub(r"[\W_]", "", fold(text))
 

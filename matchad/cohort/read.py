@@ -65,7 +65,8 @@ def read_pieces(opened: Opened, settings: ReadSettings, needed: Collection[str])
     if others or study or freesurfer.kind_of(sheet) or settings.visits == "first":
         yield _join(opened, settings, needed)
         return
-    rows, roles = 0, dict[str, str]()
+    rows = 0
+    roles = dict[str, str]()
     for piece in sheet.pieces():
         table = _join(Opened([piece], opened.notes), settings.model_copy(update=roles), needed)
         if rows:  # the first piece has said where the roles came from
@@ -79,7 +80,8 @@ def read_pieces(opened: Opened, settings: ReadSettings, needed: Collection[str])
 
 
 def _join(opened: Opened, settings: ReadSettings, needed: Collection[str] | None) -> Table:
-    sheets, skipped = opened.sheets, list(opened.notes)
+    sheets = opened.sheets
+    skipped = list(opened.notes)
     training = needed is None
     delivered = [sheet for sheet in sheets if not _is_own(sheet)]
     from_nacc = [sheet for sheet in delivered if nacc.kind_of(sheet)]
@@ -139,7 +141,8 @@ def _prepared(sheet: Sheet) -> bool:
 def open_files(paths: Sequence[Path]) -> Opened:
     """Open each table under ``paths``, as far as its header."""
     files = find_files(paths)
-    sheets, notes = [], []
+    sheets = []
+    notes = []
     for path in files:
         stray = len(files) > 1 and path not in paths
         try:

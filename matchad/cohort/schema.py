@@ -40,16 +40,16 @@ class Features:
         return full if full.sum() >= max(2, len(full) / 2) else np.ones_like(full)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Schema:
     """The feature columns that a model was trained on."""
 
-    offered: list[str]
+    feature_names_in: list[str]
     """All candidate columns in their order, to name those of an array."""
     columns: list[str]
     categories: dict[str, list[str]]
     """The categories of each categorical column. All other columns are numeric."""
-    spans: dict[str, tuple[float, float]]
+    value_ranges: dict[str, tuple[float, float]]
     """For each column of positive numbers, roughly its 1st and 99th percentile."""
     assays: dict[str, Assays]
 
@@ -58,7 +58,7 @@ class Schema:
         """The columns that a new table must have."""
         return list(dict.fromkeys([*self.columns, *(a.column for a in self.assays.values())]))
 
-    def conform(self, table: pd.DataFrame, check_units: bool = True) -> Features:
+    def transform(self, table: pd.DataFrame, check_units: bool = True) -> Features:
         """Pick this schema's columns from ``table`` by name, and give them their types."""
         found = match(self.needed, table.columns)
         if absent := [name for name in self.needed if name not in found]:
@@ -75,17 +75,18 @@ class Schema:
         return self._features(table, values)
 
     def _beyond(self, values: pd.DataFrame, factor: float) -> np.ndarray:
-        """Marks positive cells of the columns in ``spans`` that lie far outside their span."""
-        low, high = np.reshape(list(self.spans.values()), (-1, 2)).T
-        cells = values[list(self.spans)].to_numpy(float)
+        """Marks positive cells that lie far outside their column's entry in ``value_ranges``."""
+        low, high = np.reshape(list(self.value_ranges.values()), (-1, 2)).T
+        cells = values[list(self.value_ranges)].to_numpy(float)
         return (cells > high * factor) | ((cells > 0) & (cells < low / factor))
 
     def _refuse_other_units(self, table: pd.DataFrame, values: pd.DataFrame) -> None:
-        beyond, names = self._beyond(values, _OTHER_UNITS), list(self.spans)
+        beyond = self._beyond(values, _OTHER_UNITS)
+        names = list(self.value_ranges)
         counts = beyond.sum(axis=0)
         wrong = (counts >= MIN_SUBJECTS) & (counts > 0.9 * values[names].count().to_numpy())
         for i in np.flatnonzero(wrong)[:1]:
-            low, high = self.spans[names[i]]
+            low, high = self.value_ranges[names[i]]
             others = listing(np.array(names)[wrong][1:])
             raise CellError(
                 table[names[i]],
@@ -96,7 +97,8 @@ class Schema:
             )
 
     def _features(self, table: pd.DataFrame, values: pd.DataFrame) -> Features:
-        frame, rare = values.reindex(columns=self.columns), np.zeros(len(table), dtype=bool)
+        frame = values.reindex(columns=self.columns)
+        rare = np.zeros(len(table), dtype=bool)
         for name, categories in self.categories.items():
             spelled = normalise_values(table[name], minus="-" in categories)
             known = spelled.isin(categories)
@@ -111,14 +113,15 @@ class Schema:
 def infer_schema(
     typed: pd.DataFrame,
     subjects: np.ndarray,
-    offered: list[str],
+    feature_names_in: list[str],
     assay_columns: Mapping[str, str],
     account: Account,
 ) -> tuple[Schema, Features]:
     """Keep the columns of ``typed`` that vary, without looking at a label."""
     candidates = typed.drop(columns=list(assay_columns.values()))
     values = candidates.select_dtypes("number")
-    categories, free_text = {}, []
+    categories = {}
+    free_text = []
     for name in candidates.columns.difference(values.columns, sort=False):
         holders = pd.Series(subjects).groupby(normalise_values(typed[name]).to_numpy()).nunique()
         common = holders[holders >= MIN_SUBJECTS]
@@ -137,17 +140,17 @@ def infer_schema(
     assays = {
         n: Assays.fit(values[n], typed[column], subjects) for n, column in assay_columns.items()
     }
-    spans = _spans(values)
+    value_ranges = _value_ranges(values)
     scarce = _scarce(values, subjects)
     account.leave_out("scarce", scarce)
     columns = list(candidates.columns.difference([*free_text, *scarce], sort=False))
     while columns:
         schema = Schema(
-            offered,
-            columns,
-            {name: categories[name] for name in columns if name in categories},
-            {name: spans[name] for name in columns if name in spans},
-            {name: assays[name] for name in columns if name in assays},
+            feature_names_in=feature_names_in,
+            columns=columns,
+            categories={name: categories[name] for name in columns if name in categories},
+            value_ranges={name: value_ranges[name] for name in columns if name in value_ranges},
+            assays={name: assays[name] for name in columns if name in assays},
         )
         features = schema._features(typed, values)
         varies = _varies(features.frame[features.reference])
@@ -169,8 +172,8 @@ def _scarce(values: pd.DataFrame, subjects: np.ndarray) -> list[str]:
     return list(measured.index[measured.between(1, MIN_SUBJECTS - 1)])
 
 
-def _spans(values: pd.DataFrame) -> dict[str, tuple[float, float]]:
-    """Rounded to two digits, since in a small cohort a percentile is nearly one subject's value."""
+def _value_ranges(values: pd.DataFrame) -> dict[str, tuple[float, float]]:
+    """To two digits, since in a small cohort a percentile is nearly one subject's value."""
     sample = values.iloc[:: 1 + len(values) // 5000]
     positive = sample.loc[:, (sample.min() >= 0) & (sample.max() > 0)]
     ends = positive.quantile([0.01, 0.99]).map(lambda value: float(f"{value:.2g}"))

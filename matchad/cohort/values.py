@@ -35,7 +35,9 @@ class CellError(InputError):
     """Names the first of a column's marked cells, what it holds, and where it stands."""
 
     def __init__(self, column: pd.Series, where: np.ndarray, complaint: str) -> None:
-        self.column, self.row, self.complaint = str(column.name), int(where.argmax()), complaint
+        self.column = str(column.name)
+        self.row = int(where.argmax())
+        self.complaint = complaint
         self.value = str(column.iloc[self.row])
         super().__init__(self.at(f"{column.index.name or 'row'} {column.index[self.row]}"))
 
@@ -146,7 +148,8 @@ def _floats(column: pd.Series) -> np.ndarray:
 
 def _cast(text: pa.Array, wanted: pa.Array) -> np.ndarray:
     """NaN where not ``wanted``. Not by ``if_else``, which garbles sliced text in older Arrows."""
-    wanted, numbers = wanted.fill_null(False), np.full(len(text), np.nan)
+    wanted = wanted.fill_null(False)
+    numbers = np.full(len(text), np.nan)
     numbers[np.asarray(wanted)] = text.filter(wanted).cast(pa.float64())
     return numbers
 

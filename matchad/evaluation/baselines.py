@@ -24,10 +24,10 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from matchad.cohort.stages import UNLABELLED
-from matchad.scoring.rules import fit_decision
-from matchad.training.splits import subject_folds
+from matchad.crossfit.splits import subject_folds
+from matchad.scoring.fitting import fit_decision
 
-_MOST_TO_TUNE_ON = 5000
+_MAX_TO_TUNE_ON = 5000
 
 
 @dataclass(frozen=True)
@@ -55,16 +55,17 @@ class Baseline:
         self,
         x: np.ndarray,
         labels: np.ndarray,
+        *,
         subjects: np.ndarray,
         test: np.ndarray,
-        stages: int,
+        n_stages: int,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Fit on ``x``. Returns the stage and the probabilities of each row of ``test``."""
         rows = (labels != UNLABELLED) | self.unlabelled
         model = self._fitted(x[rows], labels[rows], subjects[rows], rng)
-        counts = np.bincount(labels[labels != UNLABELLED], minlength=stages)
-        p = np.zeros((len(test), stages))
+        counts = np.bincount(labels[labels != UNLABELLED], minlength=n_stages)
+        p = np.zeros((len(test), n_stages))
         p[:, counts > 0] = _probabilities(model, test)
         p[~(p.sum(axis=1) > 0.5)] = counts / counts.sum()  # a graph model's unreached rows
         if not self.kappa_rule:
@@ -75,7 +76,8 @@ class Baseline:
     def _fitted(
         self, x: np.ndarray, labels: np.ndarray, subjects: np.ndarray, rng: np.random.Generator
     ) -> Any:
-        model, seed = clone(self.estimator), int(rng.integers(2**31 - 1))
+        model = clone(self.estimator)
+        seed = int(rng.integers(2**31 - 1))
         for name, value in model.get_params().items():
             if name.endswith("random_state") and value is None:
                 model.set_params(**{name: seed})
@@ -83,8 +85,9 @@ class Baseline:
                 model.set_params(**{name: min(value, max(1, len(x) // 3))})
         if self.grid:
             folds = subject_folds(labels, subjects, 3, rng)
-            rows = np.sort(rng.permutation(len(x))[:_MOST_TO_TUNE_ON])
-            y, folds = labels[rows], folds[rows]
+            rows = np.sort(rng.permutation(len(x))[:_MAX_TO_TUNE_ON])
+            y = labels[rows]
+            folds = folds[rows]
             if all(len(set(y[folds != i])) > 1 < len(set(y[folds == i])) for i in range(3)):
                 aim = "neg_log_loss" if self.kappa_rule else make_scorer(cohen_kappa_score)
                 search = GridSearchCV(

@@ -10,7 +10,7 @@ from matchad.cohort.stages import Label
 from matchad.errors import InputError
 from matchad.evaluation.plan import make_plan
 from matchad.evaluation.results import Evaluation, tabulate
-from matchad.evaluation.runner import on_cluster, run_cells
+from matchad.evaluation.runner import on_cluster, run_trials
 from matchad.settings import DataSettings, EvaluateSettings, validate
 
 
@@ -56,4 +56,6 @@ def evaluate(
         cohort_of(X, y, groups=groups, stages=stages, sites=sites), settings, classifiers
     )
     with on_cluster(cluster):
-        return tabulate(plan, run_cells(plan.cells, jobs, progress=progress))
+        return tabulate(
+            plan, run_trials(plan.trials, jobs=jobs, cluster=cluster, progress=progress)
+        )

@@ -14,7 +14,7 @@ from matchad.errors import InputError, listing, suggestion
 from matchad.settings import MIN_SUBJECTS, EvaluateSettings
 
 ALL = "all"
-_MOST_LEVELS = 10
+_MAX_LEVELS = 10
 _SMALL = "(small groups)"
 
 
@@ -31,7 +31,8 @@ def _columns(text: str, blocks: dict[str, str]) -> list[str]:
     """``all``; or blocks, columns and patterns joined by ``+``; or ``without`` such a list."""
     if text == ALL:
         return list(blocks)
-    listed, found = text.removeprefix("without "), set()
+    listed = text.removeprefix("without ")
+    found = set()
     for term in [listed] if match([listed], blocks) else map(str.strip, listed.split("+")):
         columns = [column for column, block in blocks.items() if block == fold(term)]
         columns = columns or list(match([term], blocks).values())
@@ -76,7 +77,7 @@ def _merged(groups: pd.Categorical, subjects: np.ndarray, scored: np.ndarray) ->
 def _levels(column: pd.Series, scored: np.ndarray) -> pd.Categorical:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return pd.Categorical(column)
-    if column.nunique() <= _MOST_LEVELS:
+    if column.nunique() <= _MAX_LEVELS:
         return pd.Categorical(column).rename_categories(lambda value: f"{value:.15g}")
     cuts = sorted(
         {

@@ -12,15 +12,12 @@ from matchad.evaluation.baselines import BASELINES, Baseline
 from matchad.settings import (
     METHODS,
     PAPER_GRIDS,
-    TOWER_METHODS,
-    USED_BY,
     EvaluateSettings,
     FitSettings,
-    ModelSettings,
     split_commas,
-    used_by,
     validate,
 )
+from matchad.settings.model import MODEL_FIELDS, SSLSettings, methods_with
 
 _UNTRAINED = {"rounds": 1, "steps": 1}  # where no answer depends on the networks
 ABLATIONS: dict[str, dict[str, Any]] = {
@@ -33,27 +30,27 @@ ABLATIONS: dict[str, dict[str, Any]] = {
 GROUPS = {
     "baselines": list(BASELINES),
     "ablations": ["matchad", *ABLATIONS],
-    "networks": list(TOWER_METHODS),
+    "networks": [name for name, kind in METHODS.items() if issubclass(kind, SSLSettings)],
 }
 
 
 @dataclass(frozen=True)
-class Own:
+class BuiltinMethod:
     """One of matchad's methods."""
 
     settings: FitSettings
     unlabelled: bool = True
     """Whether rows without a label take part in training."""
 
-    def changed(self, **model: Any) -> "Own":
+    def changed(self, **model: Any) -> "BuiltinMethod":
         """With other values for some parts of the method."""
-        values = self.settings.model_dump()
-        return Own(validate(FitSettings, values | {"model": values["model"] | model}))
+        values = self.settings.model_dump(exclude_unset=True)
+        return BuiltinMethod(validate(FitSettings, values | {"model": values["model"] | model}))
 
 
 def choose_methods(
     settings: EvaluateSettings, cohort: Cohort, classifiers: Mapping[str, Any]
-) -> dict[str, Own | Baseline]:
+) -> dict[str, BuiltinMethod | Baseline]:
     """``settings.method``, and then all that it is compared with."""
     known = [*METHODS, *BASELINES, *ABLATIONS, *GROUPS]
     if taken := [name for name in classifiers if name in known]:
@@ -72,18 +69,18 @@ def choose_methods(
         if name == "site" and cohort.meta.sites is None:
             raise InputError("The site baseline needs sites. Name their column with --site.")
         names += GROUPS.get(name, ["matchad", name] if name in ABLATIONS else [name])
-    methods: dict[str, Own | Baseline] = {
-        name: BASELINES.get(name) or own_method(name, settings)
+    methods: dict[str, BuiltinMethod | Baseline] = {
+        name: BASELINES.get(name) or builtin_method(name, settings)
         for name in names
         if name != "site" or cohort.meta.sites is not None
     }
-    for setting in settings.model.model_fields_set:
-        if not set(USED_BY[setting]) & set(methods):
+    for setting in settings.model:
+        if not set(methods_with(setting)) & set(methods):
             raise InputError(f"model.{setting} belongs to none of the methods that are compared.")
     return methods | {name: Baseline.of(classifier) for name, classifier in classifiers.items()}
 
 
-def sweeps(settings: EvaluateSettings) -> dict[tuple[str, str, Any], Own]:
+def sweeps(settings: EvaluateSettings) -> dict[tuple[str, str, Any], BuiltinMethod]:
     """Each method to try, by its name, the setting that varies and its value."""
     points = {}
     for text in settings.sweep:
@@ -92,20 +89,28 @@ def sweeps(settings: EvaluateSettings) -> dict[tuple[str, str, Any], Own]:
         method = method or settings.method
         if method not in METHODS:
             raise InputError(f"--sweep varies {listing(METHODS, 12)}, not {method!r}.")
-        if name not in ModelSettings.model_fields:
-            hint = suggestion(name, ModelSettings.model_fields)
+        if name not in MODEL_FIELDS:
+            hint = suggestion(name, MODEL_FIELDS)
             raise InputError(f"There is no model setting {name!r} to sweep.{hint}")
         if not (values := split_commas(listed) or PAPER_GRIDS.get(name)):
             raise InputError(f"Give the values to sweep, as in --sweep {name}=A,B.")
         for value in values:
-            point = own_method(method, settings).changed(**{name: value})
+            point = builtin_method(method, settings).changed(**{name: value})
             points[method, name, getattr(point.settings.model, name)] = point
     return points
 
 
-def own_method(name: str, settings: EvaluateSettings) -> Own:
-    """A method or an ablation, with those of the overrides that it has."""
-    values = settings.model_dump(include={"model", "trainer"})
-    values["method"] = "matchad" if name in ABLATIONS else name
-    values["model"] = used_by(values["method"], values["model"]) | ABLATIONS.get(name, {})
-    return Own(validate(FitSettings, values), unlabelled=name != "no_unlabelled")
+def builtin_method(name: str, settings: EvaluateSettings) -> BuiltinMethod:
+    """A method or an ablation, with those of the overrides that it has.
+
+    Its fits are small and run side by side, so they take the GPU only where that is asked for.
+    """
+    method = "matchad" if name in ABLATIONS else name
+    overrides = {k: v for k, v in settings.model.items() if k in METHODS[method].model_fields}
+    accelerator = settings.trainer.accelerator
+    values = {
+        "method": method,
+        "model": overrides | ABLATIONS.get(name, {}),
+        "trainer": {"accelerator": "cpu" if accelerator == "auto" else accelerator},
+    }
+    return BuiltinMethod(validate(FitSettings, values), unlabelled=name != "no_unlabelled")

@@ -6,10 +6,10 @@ import numpy as np
 
 from matchad.cohort.cohort import Cohort
 from matchad.cohort.stages import UNLABELLED
+from matchad.crossfit.splits import mask_labels, site_folds, subject_folds
 from matchad.errors import InputError, counted
+from matchad.randomness import numpy_stream
 from matchad.settings import EvaluateSettings, Protocol
-from matchad.training.randomness import numpy_stream
-from matchad.training.splits import mask_labels, site_folds, subject_folds
 
 _DEFAULT_BUDGETS = (0.1, 0.3, 1.0)
 
@@ -45,7 +45,9 @@ class Split:
 
 def draw_splits(cohort: Cohort, settings: EvaluateSettings, protocol: Protocol) -> list[Split]:
     """Draws take the folds in turn, so each round of draws tests every labelled subject once."""
-    labels, subjects, splits = cohort.labels, cohort.meta.subjects, []
+    labels = cohort.labels
+    subjects = cohort.meta.subjects
+    splits = []
     count = _folds(cohort, settings, protocol, 0).max() + 1
     for draw in range(settings.draws or count):
         repeat, fold = divmod(draw, count)
@@ -78,7 +80,8 @@ def choose_budgets(settings: EvaluateSettings, splits: list[Split], stages: int)
         budget for budget in _DEFAULT_BUDGETS if budget == 1 or poorest.size(budget) >= 2 * stages
     ]
     for budget in budgets:
-        name, size = budget_name(budget), poorest.size(budget)
+        name = budget_name(budget)
+        size = poorest.size(budget)
         if size < stages:
             raise InputError(
                 f"A budget of {name} gives {counted(size, 'labelled subject')}, too few for "

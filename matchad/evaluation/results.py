@@ -1,4 +1,4 @@
-"""The cells' answers into tidy tables. Scores pool the answers of all draws."""
+"""The trials' answers into tidy tables. Scores pool the answers of all draws."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,16 +13,15 @@ from matchad.cohort.cohort import Cohort
 from matchad.cohort.stages import UNLABELLED
 from matchad.errors import InputError
 from matchad.evaluation.methods import ABLATIONS
-from matchad.evaluation.plan import KEYS, Plan
+from matchad.evaluation.plan import KEYS, Key, Plan
 from matchad.evaluation.runner import Outcome
+from matchad.randomness import numpy_stream
 from matchad.scoring.bootstrap import Bootstrap, interval
 from matchad.scoring.rates import rates, stage_rates
 from matchad.scoring.significance import holm, mcnemar
 from matchad.settings import MIN_SUBJECTS
-from matchad.training.randomness import numpy_stream
 
 Row = dict[str, Any]
-Key = tuple[str, ...]
 _COMPARED = ["kappa_lead", "kappa_lead_low", "kappa_lead_high", "wins", "losses", "p"]
 
 
@@ -57,11 +56,9 @@ class _Scorer:
     """Scores answers on one set of resamples, so that differences between methods are paired."""
 
     def __init__(self, cohort: Cohort, seed: int) -> None:
-        self.truth, self.subjects, self.names = (
-            cohort.labels,
-            cohort.meta.subjects,
-            cohort.stages.names,
-        )
+        self.truth = cohort.labels
+        self.subjects = cohort.meta.subjects
+        self.names = cohort.stages.names
         self.ordered = cohort.stages.ordered
         labelled = self.subjects[self.truth != UNLABELLED]
         self.bootstrap = Bootstrap(labelled, numpy_stream(seed, "bootstrap"))
@@ -89,8 +86,8 @@ class _Scorer:
         counts = self.bootstrap.confusions(*known, answered.stage, len(self.names))
         each = stage_rates(counts)
         for i, name in enumerate(self.names):
-            own = _with_intervals({rate: values[:, i] for rate, values in each.items()})
-            yield {"stage": name, "n": int(counts[0, i].sum())} | own
+            scores = _with_intervals({rate: values[:, i] for rate, values in each.items()})
+            yield {"stage": name, "n": int(counts[0, i].sum())} | scores
 
     def _meaningful(self, scores: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         return {n: v for n, v in scores.items() if self.ordered or n != "quadratic_kappa"}
@@ -98,20 +95,26 @@ class _Scorer:
 
 def tabulate(plan: Plan, outcomes: list[Outcome]) -> Evaluation:
     """Score the outcomes. A method that failed in one draw is left out of that comparison."""
-    scorer, tables = _Scorer(plan.cohort, plan.settings.seed), defaultdict[str, list[Row]](list)
+    scorer = _Scorer(plan.cohort, plan.settings.seed)
+    tables = defaultdict[str, list[Row]](list)
     pooled, details, failures = _pool(plan, outcomes)
-    top_budget, kappas, groups = plan.cells[-1].keys["budget"], {}, []
-    kinds = {cell.name: cell.kind for cell in plan.cells}
+    top_budget = plan.trials[-1].keys[0].budget
+    kappas = {}
+    groups = []
+    kinds = {trial.name: trial.kind for trial in plan.trials}
     for key, answered in pooled.items():
-        keys = dict(zip(KEYS, key, strict=True))
-        draws = [own | scorer.point(answered[answered.draw == own["draw"]]) for own in details[key]]
-        resampled, each = scorer.resampled(answered), pd.DataFrame(draws)
+        keys = key._asdict()
+        draws = [
+            draw | scorer.point(answered[answered.draw == draw["draw"]]) for draw in details[key]
+        ]
+        resampled = scorer.resampled(answered)
+        each = pd.DataFrame(draws)
         kappas[key] = resampled["kappa"]
         tables["draws"] += [keys | row for row in draws]
         tables["scores"].append(
             keys
             | {
-                "kind": kinds[keys["method"]],
+                "kind": kinds[key.method],
                 "labels": round(each["labels"].mean()),
                 "draws": len(draws),
             }
@@ -124,7 +127,7 @@ def tabulate(plan: Plan, outcomes: list[Outcome]) -> Evaluation:
         tables["stages"] += [keys | row for row in scorer.by_stage(answered)]
         counts = zip(product(scorer.names, repeat=2), scorer.confusion(answered).flat, strict=True)
         tables["confusion"] += [keys | {"label": a, "stage": b, "n": n} for (a, b), n in counts]
-        if keys["budget"] == top_budget and not keys["setting"]:
+        if key.budget == top_budget and not key.setting:
             groups += [keys | row for row in _by_subgroup(plan, scorer, answered)]
     frames = {name: pd.DataFrame(rows) for name, rows in tables.items()}
     overall = frames["scores"].loc[:, "subjects":"auroc_high"].columns
@@ -141,21 +144,25 @@ def _pool(
     plan: Plan, outcomes: list[Outcome]
 ) -> tuple[dict[Key, _Answered], dict[Key, list[Row]], list[Row]]:
     """The answers of all draws and each draw's particulars, by ``KEYS``; and the failures."""
-    parts, details, failures, broken = defaultdict(list), defaultdict(list), [], set()
-    for cell, outcome in zip(plan.cells, outcomes, strict=True):
-        split, start = cell.inputs.split, tuple(cell.keys.values())[:4]
-        keys: list[Key] = [(*start, setting, str(value)) for setting, value in cell.answers]
+    parts = defaultdict(list)
+    details = defaultdict(list)
+    failures = []
+    broken = set()
+    for trial, outcome in zip(plan.trials, outcomes, strict=True):
+        split = trial.inputs.split
+        keys = trial.keys
         if isinstance(outcome, str):
-            failures.append(cell.keys | {"error": outcome})
+            failures.append(keys[0]._asdict() | {"draw": split.draw, "error": outcome})
             broken.update(keys)
             continue
-        rows, size = np.flatnonzero(split.test), split.size(cell.budget)
+        rows = np.flatnonzero(split.test)
+        size = split.size(trial.budget)
         for key, stage, p in zip(keys, outcome.stage, outcome.probabilities, strict=True):
             parts[key].append((rows, np.full(len(rows), split.draw), stage, p))
             details[key].append({"draw": split.draw, "labels": size, "seconds": outcome.seconds})
     pooled = {
-        key: _Answered(*map(np.concatenate, zip(*own, strict=True)))
-        for key, own in parts.items()
+        key: _Answered(*map(np.concatenate, zip(*draws, strict=True)))
+        for key, draws in parts.items()
         if key not in broken
     }
     if not pooled:
@@ -175,10 +182,10 @@ def _by_subgroup(plan: Plan, scorer: _Scorer, answered: _Answered) -> Iterator[R
     """A subgroup of a few subjects gets its size alone."""
     for column, groups in plan.subgroups.items():
         for code, name in [*enumerate(groups.categories), (-1, "missing")]:
-            own = answered[groups.codes[answered.rows] == code]
-            row: Row = {"column": column, "subgroup": name} | scorer.sizes(own)
+            subgroup = answered[groups.codes[answered.rows] == code]
+            row: Row = {"column": column, "subgroup": name} | scorer.sizes(subgroup)
             if row["subjects"] >= MIN_SUBJECTS:
-                yield row | _with_intervals(scorer.resampled(own))
+                yield row | _with_intervals(scorer.resampled(subgroup))
             elif row["subjects"]:
                 yield row
 
@@ -189,16 +196,17 @@ def _comparisons(
     """``--method`` against each other method, and the default method against its ablations."""
     rows = []
     for key, theirs in pooled.items():
-        reference = "matchad" if key[3] in ABLATIONS else plan.settings.method
-        own = (*key[:3], reference, "", "")
-        if key[4] or own == key or own not in pooled:
+        reference = "matchad" if key.method in ABLATIONS else plan.settings.method
+        ours = key._replace(method=reference, setting="", value="")
+        if key.setting or ours == key or ours not in pooled:
             continue
-        truth, subjects = plan.cohort.labels[theirs.rows], plan.cohort.meta.subjects[theirs.rows]
-        wins, losses, p = mcnemar(subjects, pooled[own].stage == truth, theirs.stage == truth)
+        truth = plan.cohort.labels[theirs.rows]
+        subjects = plan.cohort.meta.subjects[theirs.rows]
+        wins, losses, p = mcnemar(subjects, pooled[ours].stage == truth, theirs.stage == truth)
         rows.append(
-            dict(zip(KEYS, key, strict=True))
+            key._asdict()
             | {"reference": reference}
-            | _with_intervals({"kappa_lead": kappas[own] - kappas[key]})
+            | _with_intervals({"kappa_lead": kappas[ours] - kappas[key]})
             | {"wins": wins, "losses": losses, "p": p}
         )
     table = pd.DataFrame(rows, columns=[*KEYS, "reference", *_COMPARED])

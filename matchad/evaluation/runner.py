@@ -1,37 +1,50 @@
-"""Running a plan's cells through joblib, here or on a Dask cluster, and keeping each result."""
+"""Running a plan's trials through joblib, here or on a Dask cluster, and keeping each result."""
 
 import hashlib
 import sys
 import zipfile
 from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from joblib import Parallel, delayed, parallel_config
 from tqdm import tqdm
 
-from matchad.errors import InputError
-from matchad.evaluation.cells import Answers, forget_inputs, run_cell
-from matchad.evaluation.plan import Cell
+from matchad.errors import InputError, WorkerLost
+from matchad.evaluation.plan import Trial
+from matchad.evaluation.trials import TrialPredictions, forget_inputs, run_trial
 from matchad.files import replacing
 
-Outcome = Answers | str
-"""A cell's answers, or why it failed."""
+Outcome = TrialPredictions | str
+"""A trial's answers, or why it failed."""
 
 
-def run_cells(
-    cells: list[Cell], jobs: int = -1, store: Path | None = None, progress: bool = False
+def run_trials(
+    trials: list[Trial],
+    *,
+    jobs: int = -1,
+    cluster: str | None = None,
+    store: Path | None = None,
+    progress: bool = False,
 ) -> list[Outcome]:
-    """Run the cells that ``store`` lacks, and add each to it as it ends."""
-    kept = (_load(_file(store, cell)) if store else None for cell in cells)
+    """Run the trials that ``store`` lacks, and add each to it as it ends.
+
+    ``cluster`` is the address of the ``on_cluster`` block that the call stands in, if any.
+    """
+    kept = (_load(_file(store, trial)) if store else None for trial in trials)
     outcomes: dict[int, Outcome] = {i: answers for i, answers in enumerate(kept) if answers}
-    tasks = [delayed(_attempt)(i, cell) for i, cell in enumerate(cells) if i not in outcomes]
+    pending = [i for i in range(len(trials)) if i not in outcomes]
+    # Processes would each take a share of one GPU's memory, so its trials run here, one at a time.
+    on_gpu = {i for i in pending if trials[i].on_gpu and cluster is None}
+    tasks = [delayed(_attempt)(i, trials[i]) for i in pending if i not in on_gpu]
     # Without max_nbytes, joblib would pass the cohort through files in the temp directory.
     pool = Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)
     bar = tqdm(
-        total=len(cells),
+        total=len(trials),
         initial=len(outcomes),
         disable=not progress,
         leave=False,
@@ -40,21 +53,25 @@ def run_cells(
         bar_format="  {n:,} of {total:,} fits |{bar:30}| {elapsed}, {remaining} left",
     )
     try:
-        for i, outcome in pool(tasks):
+        for i, outcome in chain(pool(tasks), (_attempt(i, trials[i]) for i in sorted(on_gpu))):
             outcomes[i] = outcome
-            if store and isinstance(outcome, Answers):
-                with replacing(_file(store, cells[i])) as file:
+            if store and isinstance(outcome, TrialPredictions):
+                with replacing(_file(store, trials[i])) as file:
                     np.savez(file, **asdict(outcome))
             bar.update()
+    except BrokenExecutor:
+        raise WorkerLost(
+            "A worker process was killed, most likely for lack of memory. Use fewer --jobs."
+        ) from None
     finally:
         bar.close()
         forget_inputs()
-    return [outcomes[i] for i in range(len(cells))]
+    return [outcomes[i] for i in range(len(trials))]
 
 
 @contextmanager
 def on_cluster(address: str | None) -> Iterator[None]:
-    """Within the block, cells go to the Dask scheduler at ``address``, if there is one."""
+    """Within the block, trials go to the Dask scheduler at ``address``, if there is one."""
     if address is None:
         yield
         return
@@ -72,26 +89,27 @@ def on_cluster(address: str | None) -> Iterator[None]:
         yield
 
 
-def _attempt(index: int, cell: Cell) -> tuple[int, Outcome]:
+def _attempt(index: int, trial: Trial) -> tuple[int, Outcome]:
     try:
-        return index, run_cell(cell)
+        return index, run_trial(trial)
     except Exception as error:  # any classifier can join, and one must not end the others
         return index, f"{type(error).__name__}: {' '.join(str(error).split())}"
 
 
-def _file(store: Path, cell: Cell) -> Path:
+def _file(store: Path, trial: Trial) -> Path:
     """Named after all that decides the answers, in case the run's config has been edited."""
-    inputs, split = cell.inputs, cell.inputs.split
-    named = cell.keys, cell.answers, cell.method, inputs.columns, split.seed
+    inputs = trial.inputs
+    split = trial.inputs.split
+    named = trial.keys, split.draw, trial.method, inputs.columns, split.seed
     digest = hashlib.sha256(repr(named).encode() + split.pool.tobytes() + split.test.tobytes())
     return store / f"{digest.hexdigest()[:20]}.npz"
 
 
-def _load(path: Path) -> Answers | None:
-    """None for a cell that has not ended, or whose file a power cut left incomplete."""
+def _load(path: Path) -> TrialPredictions | None:
+    """None for a trial that has not ended, or whose file a power cut left incomplete."""
     with (
         suppress(FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile),
         np.load(path) as kept,
     ):
-        return Answers(kept["stage"], kept["probabilities"], float(kept["seconds"]))
+        return TrialPredictions(kept["stage"], kept["probabilities"], float(kept["seconds"]))
     return None

@@ -11,13 +11,14 @@ _ROUNDS = 8
 _STEPS = 5
 
 
-def shrunk_axes(x: Tensor, most: int, noise: float, generator: torch.Generator) -> Tensor:
-    """A [d, k], such that ``I - A A'`` is ``noise`` times the precision of centred rows ``x``.
+def shrunk_axes(x: Tensor, max_axes: int, noise: float, generator: torch.Generator) -> Tensor:
+    """A probabilistic-PCA covariance of centred rows ``x`` [n, d], with a fixed ``noise``.
 
-    Their covariance is taken as that along at ``most`` so many leading principal axes, plus
-    ``noise`` on the diagonal.
+    The covariance is ``V diag(s) V' + noise I`` over the k leading principal axes V, with variances
+    s. Returns A = ``V sqrt(s / (s + noise))`` [d, k], so that the precision is
+    ``(I - A A') / noise``.
     """
-    count = min(most, *x.shape)
+    count = min(max_axes, *x.shape)
     axes = torch.randn(x.shape[1], count, generator=generator, device=x.device, dtype=x.dtype)
     for _ in range(3):  # subspace iteration, which is linear in rows and in columns
         axes = torch.linalg.qr(x.T @ (x @ axes)).Q
@@ -34,24 +35,27 @@ class Gaussian:
     mean: Tensor
     axes: Tensor
 
-    def refill(self, x: Tensor, missing: Tensor) -> Tensor:
+    def conditional_mean_impute(self, x: Tensor, missing: Tensor) -> Tensor:
         """Move the ``missing`` cells of ``x`` toward their mean given the rest of their row."""
-        mean, axes = self.mean.to(x), self.axes.to(x)
+        mean = self.mean.to(x)
+        axes = self.axes.to(x)
         columns = missing.any(0).nonzero()[:, 0]
-        gaps, own, centred = missing[:, columns], axes[columns], x[:, columns] - mean[columns]
+        gaps = missing[:, columns]
+        loadings = axes[columns]
+        centred = x[:, columns] - mean[columns]
         others = axes.index_fill(0, columns, 0)
         fixed = x @ others - mean @ others
         for _ in range(_STEPS):
-            centred = torch.where(gaps, torch.addmm(fixed, centred, own) @ own.T, centred)
+            centred = torch.where(gaps, torch.addmm(fixed, centred, loadings) @ loadings.T, centred)
         return x.index_copy(1, columns, torch.where(gaps, centred + mean[columns], x[:, columns]))
 
 
-def fit_gaussian(x: Tensor, missing: Tensor, most: int, generator: torch.Generator) -> Gaussian:
-    """Fit at ``most`` so many axes and refill, in turn, from guesses in the ``missing`` cells."""
+def fit_gaussian(x: Tensor, missing: Tensor, max_axes: int, generator: torch.Generator) -> Gaussian:
+    """Fit and impute in turn, as in EM, from first guesses in the ``missing`` cells of ``x``."""
     for _ in range(_ROUNDS):
         mean = x.mean(0)
-        gaussian = Gaussian(mean, shrunk_axes(x - mean, min(most, _AXES), _NOISE, generator))
+        gaussian = Gaussian(mean, shrunk_axes(x - mean, min(max_axes, _AXES), _NOISE, generator))
         if not missing.any():
             break
-        x = gaussian.refill(x, missing)
+        x = gaussian.conditional_mean_impute(x, missing)
     return gaussian

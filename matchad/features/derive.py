@@ -48,9 +48,8 @@ def matrix_columns(frame: pd.DataFrame, ratios: list[Ratio]) -> tuple[list[str],
     widths = dict.fromkeys([*frame.select_dtypes("number"), *(r.name for r in ratios)], 1)
     for name, column in frame.select_dtypes("category").items():
         widths[name] = len(_levels(column))
-    return [str(name) for name in widths], np.arange(len(widths)).repeat(
-        [*widths.values()]
-    ).tolist()
+    sources = np.arange(len(widths)).repeat([*widths.values()])
+    return [str(name) for name in widths], sources.tolist()
 
 
 def _levels(column: pd.Series) -> np.ndarray:

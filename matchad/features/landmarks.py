@@ -6,8 +6,8 @@ from torch import Tensor
 
 from matchad.settings import MIN_SUBJECTS
 
-_MOST_LANDMARKS = 1024
-_MOST_ROWS_FOR_A_SPLIT = 256
+_MAX_LANDMARKS = 1024
+_MAX_ROWS_FOR_A_SPLIT = 256
 
 
 def landmarks(points: Tensor, subjects: Tensor, *others: Tensor) -> list[Tensor]:
@@ -16,29 +16,29 @@ def landmarks(points: Tensor, subjects: Tensor, *others: Tensor) -> list[Tensor]
     Every group has at least ``MIN_SUBJECTS`` subjects, who count equally however many rows they
     have. With fewer subjects than that there are no groups.
     """
-    person = subjects.unique(return_inverse=True)[1].cpu()
-    people = [_means(values.cpu(), person) for values in (points, *others)]
-    count = min(len(people[0]) // MIN_SUBJECTS, _MOST_LANDMARKS)
+    subject = subjects.unique(return_inverse=True)[1].cpu()
+    means = [_means(values.cpu(), subject) for values in (points, *others)]
+    count = min(len(means[0]) // MIN_SUBJECTS, _MAX_LANDMARKS)
     if count == 0:
-        return [values[:0].clone() for values in people]
-    group = np.empty(len(people[0]), dtype=np.int64)
-    for i, members in enumerate(_split(people[0].numpy(), np.arange(len(group)), count)):
-        group[members] = i
-    return [_means(values, torch.from_numpy(group)) for values in people]
+        return [values[:0].clone() for values in means]
+    group = np.empty(len(means[0]), dtype=np.int64)
+    for i, rows in enumerate(_split(means[0].numpy(), np.arange(len(group)), count)):
+        group[rows] = i
+    return [_means(values, torch.from_numpy(group)) for values in means]
 
 
 def _split(points: np.ndarray, rows: np.ndarray, count: int) -> list[np.ndarray]:
     """Cut ``rows`` into ``count`` groups of near-equal size, by halving along the main axis."""
     if count == 1:
         return [rows]
-    own = points[rows]
-    sample = own[:: 1 + len(own) // _MOST_ROWS_FOR_A_SPLIT].astype(float)
+    group_points = points[rows]
+    sample = group_points[:: 1 + len(group_points) // _MAX_ROWS_FOR_A_SPLIT].astype(float)
     sample -= sample.mean(0)
     axis = sample[np.square(sample).sum(1).argmax()]
     for _ in range(3):  # power iteration; a rough axis is enough
         scores = sample @ axis
         axis = scores / max(np.abs(scores).max(), 1e-300) @ sample
-    rows = rows[(own @ axis).argsort(stable=True)]
+    rows = rows[(group_points @ axis).argsort(stable=True)]
     half = count // 2
     cut = len(rows) * half // count
     return _split(points, rows[:cut], half) + _split(points, rows[cut:], count - half)

@@ -1,19 +1,23 @@
-"""Column statistics, and the two ways of scaling by them."""
+"""Column statistics, and scaling by them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
+
+from matchad.chunks import chunk_size
 
 _IQR_OF_NORMAL = 1.349
 _CENTRAL_98_OF_NORMAL = 4.653
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Scaler:
     """``(x - centre) * gain``. A constant column has gain 0. NaN stays NaN."""
 
+    kind: Literal["scale"] = "scale"
     centre: Tensor
     gain: Tensor
 
@@ -23,8 +27,10 @@ class Scaler:
 
 def fit(kind: Callable[[Tensor], Scaler], x: Tensor, rows: Tensor) -> Scaler:
     """A scaler of the ``rows`` of ``x``. Columns go in blocks, which bounds the memory."""
-    parts = [kind(block[rows].double()) for block in x.split(max(1, 2**21 // len(rows)), dim=1)]
-    return Scaler(torch.cat([own.centre for own in parts]), torch.cat([own.gain for own in parts]))
+    blocks = x.split(chunk_size(len(rows), torch.device("cpu")), dim=1)
+    parts = [kind(block[rows].double()) for block in blocks]
+    centre = torch.cat([part.centre for part in parts])
+    return Scaler(centre=centre, gain=torch.cat([part.gain for part in parts]))
 
 
 def robust_scaler(x: Tensor) -> Scaler:
@@ -50,15 +56,10 @@ def extent_scaler(x: Tensor) -> Scaler:
     return _scaler(median, (last - first) / _CENTRAL_98_OF_NORMAL, high - low)
 
 
-def soft_clip(x: Tensor) -> Tensor:
-    """``x / sqrt(1 + (x/3)^2)``: nearly ``x`` around 0, and never past 3."""
-    return x / torch.hypot(x / 3, x.new_ones(()))
-
-
 def _scaler(centre: Tensor, spread: Tensor, fallback: Tensor | None = None) -> Scaler:
     if fallback is not None:
         spread = torch.where(spread > 0, spread, fallback)
-    return Scaler(centre.nan_to_num(), torch.where(spread > 1e-100, 1 / spread, 0))
+    return Scaler(centre=centre.nan_to_num(), gain=torch.where(spread > 1e-100, 1 / spread, 0))
 
 
 def _deviation(x: Tensor) -> Tensor:

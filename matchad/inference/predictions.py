@@ -11,7 +11,7 @@ import torch
 from matchad.cohort.schema import Features
 from matchad.cohort.stages import Stages
 from matchad.errors import InputError, counted
-from matchad.scoring.decision import Verdict, severity
+from matchad.scoring.postprocessor import CalibratedPrediction, severity
 
 FLAGS = {
     "mostly_missing": "over half of the features are missing",
@@ -22,13 +22,22 @@ FLAGS = {
 }
 
 
-@dataclass(frozen=True)
-class Predictions(Verdict):
-    """One entry per row, on the CPU. A ``stage`` is a position in ``stages``."""
+@dataclass(frozen=True, kw_only=True)
+class Predictions:
+    """A ``CalibratedPrediction`` on the CPU, with the names of its stages and each row's flags."""
 
+    probabilities: torch.Tensor
+    stage: torch.Tensor
+    """Positions in ``stages``."""
+    sets: torch.Tensor
     stages: Stages
     flags: pd.DataFrame
     """A column of booleans for each of ``FLAGS``."""
+
+    @classmethod
+    def of(cls, rows: CalibratedPrediction, stages: Stages, flags: pd.DataFrame) -> "Predictions":
+        """``rows`` with what their table takes."""
+        return cls(**rows._asdict(), stages=stages, flags=flags)
 
     def __post_init__(self) -> None:
         if not self.probabilities.isfinite().all():  # their argmax would be the first stage
@@ -55,21 +64,30 @@ class Predictions(Verdict):
         tally.update({flag: int(self.flags[flag].sum()) for flag in FLAGS})
         return tally
 
-    def sentences(self) -> list[str]:
-        return tally_sentences(self.tally(), self.stages)
+    def stage_sentence(self) -> str:
+        """How many rows got each stage."""
+        return stage_sentence(self.tally(), self.stages)
+
+    def flag_sentences(self) -> list[str]:
+        """How many rows got each flag."""
+        return flag_sentences(self.tally())
 
 
-def tally_sentences(tally: Counter[int | str], stages: Stages) -> list[str]:
-    """How many rows got each stage, and then each flag."""
+def stage_sentence(tally: Counter[int | str], stages: Stages) -> str:
+    """How many rows got each stage, from a ``Predictions.tally``."""
     counts = [tally[i] for i in range(len(stages))]
     staged = ", ".join(f"{name} ({n:,})" for name, n in zip(stages.names, counts, strict=True))
-    flagged = [f"{counted(tally[f], 'row')} flagged {f}: {FLAGS[f]}." for f in FLAGS if tally[f]]
-    return [f"Staged {counted(sum(counts), 'row')}: {staged}.", *flagged]
+    return f"Staged {counted(sum(counts), 'row')}: {staged}."
+
+
+def flag_sentences(tally: Counter[int | str]) -> list[str]:
+    """How many rows got each flag that any has."""
+    return [f"{counted(tally[f], 'row')} flagged {f}: {FLAGS[f]}." for f in FLAGS if tally[f]]
 
 
 def flag_rows(
     features: Features,
-    outlier: np.ndarray,
+    is_outlier: np.ndarray,
     reached: np.ndarray,
     doubtful: np.ndarray | bool = False,
 ) -> pd.DataFrame:
@@ -77,7 +95,7 @@ def flag_rows(
     raised = (
         features.mostly_missing,
         features.rare,
-        outlier | features.implausible,
+        is_outlier | features.implausible,
         ~reached,
         doubtful,
     )
@@ -88,4 +106,6 @@ def _joined(marks: np.ndarray, names: Iterable[object], separator: str) -> np.nd
     """Each row's marked names, as one text."""
     patterns, rows = np.unique(marks, axis=0, return_inverse=True)
     texts = np.array([str(name) for name in names], dtype=object)
-    return np.array([separator.join(texts[own]) for own in patterns], dtype=object)[rows.ravel()]
+    return np.array([separator.join(texts[pattern]) for pattern in patterns], dtype=object)[
+        rows.ravel()
+    ]

@@ -1,21 +1,20 @@
 """The one pair of table augmentations. All members get the same random numbers."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 
-@dataclass(frozen=True)
-class Augment:
-    """Views of rows [members, n, items]."""
+class Augment(NamedTuple):
+    """Random views of rows [n_members, n, n_inputs]."""
 
     donors: Tensor
-    """[members, rows, items]: the training rows."""
+    """[n_members, rows, n_inputs]: the training rows."""
     noise: Tensor
-    """[members, 1, items]: the noise's standard deviation, which is 0 for a category."""
+    """[n_members, 1, n_inputs]: the noise's standard deviation, which is 0 for a category."""
     leaders: Tensor
-    """[members, 1, items]: the first item from each item's column."""
+    """[n_members, 1, n_inputs]: the first item from each item's column."""
     corruption: float
     generator: torch.Generator
 
@@ -24,8 +23,8 @@ class Augment:
         return x + self.noise * torch.randn(x.shape[1:], generator=self.generator, device=x.device)
 
     def strong(self, x: Tensor) -> Tensor:
-        """``weak``, and then some cells from random rows. A category's indicators go as one."""
-        lots = torch.rand((2, 1, *x.shape[1:]), generator=self.generator, device=x.device)
-        chance, donor = lots.take_along_dim(self.leaders[None], dim=-1)
+        """``weak``, then cells from random rows, as in SCARF. A category's indicators go as one."""
+        uniform = torch.rand((2, 1, *x.shape[1:]), generator=self.generator, device=x.device)
+        chance, donor = uniform.take_along_dim(self.leaders[None], dim=-1)
         rows = (donor * self.donors.shape[1]).long().clamp_max(self.donors.shape[1] - 1)
         return torch.where(chance < self.corruption, self.donors.gather(1, rows), self.weak(x))

@@ -1,8 +1,8 @@
 """The loss terms of DSSL and its five baselines.
 
-Inputs are [members, rows, columns], and a loss has one value per member. ``log_p`` are the log
-probabilities that learn, and ``q`` are guesses that carry no gradient. A masked row counts in the
-mean as 0, so a batch without a confident guess has a loss of 0.
+Inputs are [n_members, rows, columns], and a loss has one value per member. ``log_p`` are the log
+probabilities that learn, and ``q`` are pseudo-labels, which carry no gradient. A masked row counts
+in the mean as 0, so a batch without a confident one has a loss of 0.
 """
 
 import torch
@@ -13,16 +13,17 @@ from matchad.nn.objective import cross_entropy, normalised
 
 
 def sharpen(q: Tensor) -> Tensor:
-    """At a temperature of 0.5."""
+    """Sharpen probabilities, at a temperature of 0.5."""
     return normalised(q.square())
 
 
 def confident(q: Tensor, threshold: float) -> Tensor:
-    """[members, rows, 1]"""
+    """[n_members, rows, 1]: whether the likeliest stage reaches ``threshold``."""
     return q.amax(-1, keepdim=True) >= threshold
 
 
 def hardened(q: Tensor) -> Tensor:
+    """The likeliest stage, one-hot."""
     return one_hot(q.argmax(-1), q.shape[-1]).to(q)
 
 
@@ -32,7 +33,7 @@ def pseudo_label_loss(log_p: Tensor, q: Tensor, threshold: float, soft: bool = F
 
 
 def cross_pseudo_label_loss(first: Tensor, second: Tensor, threshold: float) -> Tensor:
-    """DSSL: each tower learns from the other's confident guesses."""
+    """DSSL: each classifier learns from the other's confident guesses."""
     pairs = (first, second), (second, first)
     return torch.add(*(pseudo_label_loss(a, b.detach().exp(), threshold) for a, b in pairs))
 
@@ -43,9 +44,9 @@ def difference_loss(first: Tensor, second: Tensor) -> Tensor:
     return 1 / (torch.linalg.vector_norm(gap, dim=-1).mean(-1) + 1e-6)
 
 
-def mix_up(values: Tensor, partners: Tensor, shares: Tensor) -> Tensor:
-    """MixMatch: each row blended with its partner, and keeping the larger of the two shares."""
-    return torch.lerp(values[:, partners], values, shares.maximum(1 - shares)[:, None])
+def mix_up(values: Tensor, partners: Tensor, mixing: Tensor) -> Tensor:
+    """MixMatch: each row blended with its partner, and keeping the larger of the two weights."""
+    return torch.lerp(values[:, partners], values, mixing.maximum(1 - mixing)[:, None])
 
 
 def squared_loss(log_p: Tensor, q: Tensor, threshold: float = 0.0) -> Tensor:
@@ -55,7 +56,8 @@ def squared_loss(log_p: Tensor, q: Tensor, threshold: float = 0.0) -> Tensor:
 
 def pair_loss(log_p: Tensor, q: Tensor, threshold: float, similar: float = 0.9) -> Tensor:
     """SimPLE: a confident guess also teaches each other row whose guess is like it."""
-    n, roots = q.shape[1], q.sqrt()
+    n = q.shape[1]
+    roots = q.sqrt()
     likeness = roots @ roots.mT
     weights = likeness * (likeness > similar) * confident(q, threshold) * ~_diagonal(likeness)
     pulls = (weights.mT @ roots) * (log_p / 2).exp()
@@ -80,8 +82,8 @@ def label_contrast_loss(
     return _contrast(z, weights, temperature)
 
 
-def spread_labels(
-    z: Tensor, seeds: Tensor, present: Tensor, k: int = 15, temperature: float = 0.2
+def propagate_labels(
+    z: Tensor, y0: Tensor, present: Tensor, k: int = 15, temperature: float = 0.2
 ) -> Tensor:
     """LaSSL: ``(I - 0.8 S)^-1 Y`` over each ``present`` row's ``k`` nearest, rows normalised."""
     w = (z @ z.mT / temperature).exp() * present * present[:, None]
@@ -90,7 +92,7 @@ def spread_labels(
     w = (w + w.mT).masked_fill_(_diagonal(w), 0)
     scale = w.sum(-1, keepdim=True).clamp_min(1e-12).rsqrt()
     system = _diagonal(w).to(w) - 0.8 * scale * w * scale.mT
-    f = torch.cholesky_solve(seeds * present[:, None], torch.linalg.cholesky_ex(system).L)
+    f = torch.cholesky_solve(y0 * present[:, None], torch.linalg.cholesky_ex(system).L)
     return normalised(f.clamp_min(0), 1e-12)
 
 

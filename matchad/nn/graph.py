@@ -1,17 +1,22 @@
 """The kNN graph (eq. 6 and 7) and label propagation (eq. 8) as differentiable layers."""
 
 import math
+import warnings
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn import MessagePassing
-from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from matchad.nn.index import nearest_others
 from matchad.nn.neighbors import affinity, bandwidth, distances
 
-_MOST_FOR_ALL_PAIRS = 512
+with warnings.catch_warnings():
+    # torch-geometric scripts functions as it is imported, which newer versions of torch warn of.
+    warnings.filterwarnings("ignore", message="`torch.jit.script` is deprecated")
+    from torch_geometric.nn import MessagePassing
+    from torch_geometric.nn.conv.gcn_conv import gcn_norm
+
+_MAX_FOR_ALL_PAIRS = 512
 
 
 @dataclass(frozen=True)
@@ -35,25 +40,27 @@ class KNNGraph(nn.Module):
 
     def __init__(self, k: int, symmetric: bool) -> None:
         super().__init__()
-        self.k, self.symmetric = k, symmetric
+        self.k = k
+        self.symmetric = symmetric
 
     def forward(self, z: Tensor) -> Graph:
-        members, n, _ = z.shape
+        """The graphs of embeddings ``z`` [n_members, n, e]."""
+        n_members, n, _ = z.shape
         near, distance = _neighbours(z, min(self.k, n - 1))
-        near = (near + n * torch.arange(members, device=z.device)[:, None, None]).flatten(0, 1)
+        near = (near + n * torch.arange(n_members, device=z.device)[:, None, None]).flatten(0, 1)
         sigma = bandwidth(distance)
         w = affinity(distance, sigma, sigma.index_select(0, near.flatten()).view_as(near))
-        targets = torch.arange(members * n, device=z.device).repeat_interleave(near.shape[1])
+        targets = torch.arange(n_members * n, device=z.device).repeat_interleave(near.shape[1])
         edges = torch.stack([near.flatten(), targets])
         if not self.symmetric:
             return Graph(edges, w.flatten(), (w / w.sum(1, keepdim=True)).flatten())
-        edges, w = _both_ways(edges, w.flatten(), members * n)
-        return Graph(edges, w, gcn_norm(edges, w, members * n, add_self_loops=False)[1])
+        edges, w = _both_ways(edges, w.flatten(), n_members * n)
+        return Graph(edges, w, gcn_norm(edges, w, n_members * n, add_self_loops=False)[1])
 
 
 def _neighbours(z: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Each row's nearest others [members, n, k], and their distances [members * n, k]."""
-    if z.shape[1] <= _MOST_FOR_ALL_PAIRS:  # a batch, whose gradient is then a matrix product
+    """Each row's nearest others [n_members, n, k], and their distances [n_members * n, k]."""
+    if z.shape[1] <= _MAX_FOR_ALL_PAIRS:  # a batch, whose gradient is then a matrix product
         centred = z - z.detach().mean(1, keepdim=True)
         lengths = centred.square().sum(-1)
         scores = torch.baddbmm(lengths[:, None], centred, centred.mT, alpha=-2)
@@ -62,21 +69,24 @@ def _neighbours(z: Tensor, k: int) -> tuple[Tensor, Tensor]:
         squares = (found.values + lengths[..., None]).flatten(0, 1)
         return found.indices, squares.clamp_min(1e-12).sqrt()
     near = nearest_others(z, k)
-    return near, torch.cat([distances(own, own, rows) for own, rows in zip(z, near, strict=True)])
+    return near, torch.cat(
+        [distances(points, points, rows) for points, rows in zip(z, near, strict=True)]
+    )
 
 
-def _both_ways(edges: Tensor, w: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
+def _both_ways(edges: Tensor, w: Tensor, n_nodes: int) -> tuple[Tensor, Tensor]:
     """Add each edge's reverse. A mutual pair then stands twice, at half of its weight.
 
     Merging the copies would give a size that only a device sync could tell.
     """
-    forward, backward = (edges[0] * nodes + edges[1]).sort().values, edges[1] * nodes + edges[0]
+    forward = (edges[0] * n_nodes + edges[1]).sort().values
+    backward = edges[1] * n_nodes + edges[0]
     mutual = forward[torch.searchsorted(forward, backward).clamp_max(len(w) - 1)] == backward
     return torch.cat([edges, edges.flip(0)], dim=1), torch.where(mutual, w / 2, w).repeat(2)
 
 
 class Propagation(MessagePassing):
-    """Eq. 8: ``F <- alpha S F + (1 - alpha) Y`` from ``F = Y``, for ``Y`` [members, n, stages]."""
+    """Eq. 8: ``F <- alpha S F + (1 - alpha) Y`` from ``F = Y``, each [n_members, n, n_stages]."""
 
     def __init__(self, alpha: float) -> None:
         super().__init__(aggr="sum")
@@ -86,16 +96,17 @@ class Propagation(MessagePassing):
         """Steps that shrink the error by ``tolerance`` (Lemma 2.1), known without a device sync."""
         return math.ceil(math.log(tolerance) / math.log(max(self.alpha, tolerance)))
 
-    def forward(self, graph: Graph, seeds: Tensor, steps: int) -> Tensor:
-        f = seeds
+    def forward(self, graph: Graph, y0: Tensor, steps: int) -> Tensor:
+        """F after so many ``steps``, from the initial labels ``y0`` (Zhou et al. 2004)."""
+        f = y0
         for _ in range(steps):
-            f = self.step(graph, seeds, f)
+            f = self.step(graph, y0, f)
         return f
 
-    def step(self, graph: Graph, seeds: Tensor, f: Tensor) -> Tensor:
+    def step(self, graph: Graph, y0: Tensor, f: Tensor) -> Tensor:
         """One application of eq. 8 to ``f``."""
-        spread = self.propagate(graph.edges, f=f.flatten(0, 1), weights=graph.weights)
-        return torch.lerp(seeds, spread.view_as(seeds), self.alpha)
+        from_neighbours = self.propagate(graph.edges, f=f.flatten(0, 1), weights=graph.weights)
+        return torch.lerp(y0, from_neighbours.view_as(y0), self.alpha)
 
     def message(self, f_j: Tensor, weights: Tensor) -> Tensor:
         return weights[:, None] * f_j

@@ -10,26 +10,29 @@ from torch import Tensor
 
 from matchad.nn.neighbors import nearest
 
-_MOST_FOR_EXACT = 10_000
+_MAX_FOR_EXACT = 10_000
 _RECALL = 0.965  # on a sample, so that it is above 0.95 on all rows
 _SAMPLE = 512
 
 
 def nearest_others(z: Tensor, k: int) -> Tensor:
-    """Indices [members, n, k] for ``z`` [members, n, e]."""
+    """Indices [n_members, n, k] for ``z`` [n_members, n, e]."""
     # Outside Linux, the OpenMP runtimes of faiss and torch crash in one process.
-    if z.shape[1] <= _MOST_FOR_EXACT or z.device.type != "cpu" or sys.platform != "linux":
+    if z.shape[1] <= _MAX_FOR_EXACT or z.device.type != "cpu" or sys.platform != "linux":
         return nearest(z, z, k, exclude_self=True)
-    return torch.stack([approximate_others(own, k) for own in z.detach()])
+    return torch.stack([approximate_others(points, k) for points in z.detach()])
 
 
 def approximate_others(z: Tensor, k: int) -> Tensor:
     """From an inverted file of clusters, searched as widely as the wanted recall takes."""
     import faiss
 
-    x, n = (z - z.mean(0)).float().contiguous().numpy(), len(z)
+    x = (z - z.mean(0)).float().contiguous().numpy()
+    n = len(z)
     index: Any = faiss.index_factory(x.shape[1], f"IVF{int(4 * math.sqrt(n))},Flat")
-    index.cp.niter, index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 6, 1, 30
+    index.cp.niter = 6
+    index.cp.min_points_per_centroid = 1
+    index.cp.max_points_per_centroid = 30
     index.train(x)
     index.add(x)
 
@@ -38,7 +41,8 @@ def approximate_others(z: Tensor, k: int) -> Tensor:
         squares, found = index.search(x[rows], k + 1)
         return squares, found
 
-    sample, clusters = np.random.default_rng(0).permutation(n)[:_SAMPLE], 4
+    sample = np.random.default_rng(0).permutation(n)[:_SAMPLE]
+    clusters = 4
     farthest = search(sample, index.nlist)[0][:, -1:]
     # By distance, since any of several equal rows will do. The first is the row itself.
     while (

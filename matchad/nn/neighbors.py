@@ -4,26 +4,28 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-_CHUNK_CELLS = 2**21
+from matchad.chunks import chunk_size
+
 _BLOCK = 16
 
 
 @torch.no_grad()
 def nearest(queries: Tensor, points: Tensor, k: int, *, exclude_self: bool = False) -> Tensor:
-    """Indices [members, q, k] of the ``points`` [members, n, e] nearest to each query.
+    """Indices [n_members, q, k] of the ``points`` [n_members, n, e] nearest to each query.
 
     They come in no order. With ``exclude_self``, query i is point i and is never its own neighbour.
     """
     centre = points.mean(1, keepdim=True)
-    queries, points = queries - centre, points - centre
-    members, n, _ = points.shape
+    queries = queries - centre
+    points = points - centre
+    n_members, n, _ = points.shape
     # |q - p|^2 less |q|^2, which is the same for all of a query's candidates, as one product.
     points = torch.cat([-2 * points, points.square().sum(-1, keepdim=True)], dim=-1)
     queries = pad(queries, (0, 1), value=1)
     if n > 4 * k * _BLOCK:  # pad to whole blocks, with points that are never near
         points = pad(points, (0, 0, 0, -n % _BLOCK))
         points[:, n:, -1] = torch.finfo(points.dtype).max
-    size = max(1, _CHUNK_CELLS * (64 if points.is_cuda else 1) // (members * n))
+    size = chunk_size(n_members * n, points.device)
     found = []
     for start in range(0, queries.shape[1], size):
         scores = queries[:, start : start + size] @ points.mT
@@ -41,20 +43,20 @@ def _smallest_by_blocks(scores: Tensor, k: int) -> Tensor:
     """The k smallest values lie in the k blocks with the smallest minima, which cost little."""
     stride = scores.shape[-1] // _BLOCK
     blocks = _smallest(scores.unflatten(-1, (_BLOCK, stride)).amin(-2), k)
-    members = stride * torch.arange(_BLOCK, device=scores.device)
-    candidates = (blocks[..., None] + members).flatten(-2)
+    offsets = stride * torch.arange(_BLOCK, device=scores.device)
+    candidates = (blocks[..., None] + offsets).flatten(-2)
     return candidates.gather(-1, _smallest(scores.gather(-1, candidates), k))
 
 
 def distances(queries: Tensor, points: Tensor, near: Tensor) -> Tensor:
     """Differentiable distances [q, k] from ``queries`` [q, e] to their ``near`` [q, k] points."""
     # Small chunks stay in the cache, but each one's gradient is as large as all the points.
-    cells = 2**25 if points.requires_grad or points.is_cuda else 2**18
-    size = max(1, cells // (near.shape[1] * points.shape[1]))
+    max_elements = 2**25 if points.requires_grad or points.is_cuda else 2**18
+    size = max(1, max_elements // (near.shape[1] * points.shape[1]))
     chunks = zip(queries.split(size), near.split(size), strict=True)
     gaps = (
-        points.index_select(0, rows.flatten()).unflatten(0, rows.shape) - own[:, None]
-        for own, rows in chunks
+        points.index_select(0, rows.flatten()).unflatten(0, rows.shape) - part[:, None]
+        for part, rows in chunks
     )
     return torch.cat([torch.linalg.vector_norm(gap, dim=-1) for gap in gaps])
 
@@ -64,6 +66,6 @@ def bandwidth(distance: Tensor) -> Tensor:
     return distance.mean(-1).clamp_min(1e-6)
 
 
-def affinity(distance: Tensor, own: Tensor, theirs: Tensor) -> Tensor:
+def affinity(distance: Tensor, sigma: Tensor, neighbour_sigma: Tensor) -> Tensor:
     """Algorithm 3, line 12, from bandwidths. Floored, so that no row's weights all vanish."""
-    return torch.exp(-distance.square() / (2 * own[:, None] * theirs)) + 1e-9
+    return torch.exp(-distance.square() / (2 * sigma[:, None] * neighbour_sigma)) + 1e-9

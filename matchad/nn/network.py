@@ -1,6 +1,7 @@
-"""An ensemble of multilayer perceptrons in which each layer is one batched product."""
+"""One multilayer perceptron for each member, with each layer as one batched product."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 
 import torch
@@ -8,15 +9,17 @@ from torch import Tensor, nn
 
 
 class Linear(nn.Module):
-    """One Xavier-initialised linear layer per member: [members, n, a] to [members, n, b]."""
+    """One Xavier-initialised linear layer per member: [n_members, n, in] to [n_members, n, out]."""
 
-    def __init__(self, members: int, a: int, b: int, generator: torch.Generator) -> None:
+    def __init__(
+        self, n_members: int, in_features: int, out_features: int, generator: torch.Generator
+    ) -> None:
         super().__init__()
-        bound = (6 / (a + b)) ** 0.5
-        weight = torch.empty(members, a, b, device=generator.device)
+        bound = (6 / (in_features + out_features)) ** 0.5
+        weight = torch.empty(n_members, in_features, out_features, device=generator.device)
         weight.uniform_(-bound, bound, generator=generator)
-        self.weight = nn.Parameter(weight)
-        self.bias = nn.Parameter(torch.zeros(members, 1, b))
+        self.weight = nn.Parameter(weight.to(torch.get_default_device()))
+        self.bias = nn.Parameter(torch.zeros(n_members, 1, out_features))
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.baddbmm(self.bias, x, self.weight)
@@ -28,12 +31,12 @@ class BatchNorm(nn.Module):
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, members: int, width: int) -> None:
+    def __init__(self, n_members: int, width: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.ones(members, 1, width))
-        self.bias = nn.Parameter(torch.zeros(members, 1, width))
-        self.register_buffer("mean", torch.zeros(members, 1, width))
-        self.register_buffer("variance", torch.ones(members, 1, width))
+        self.weight = nn.Parameter(torch.ones(n_members, 1, width))
+        self.bias = nn.Parameter(torch.zeros(n_members, 1, width))
+        self.register_buffer("mean", torch.zeros(n_members, 1, width))
+        self.register_buffer("variance", torch.ones(n_members, 1, width))
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
@@ -50,13 +53,20 @@ class Network(nn.Sequential):
     """Eq. 3, for each member: linear layers of the given widths, with ReLU between them."""
 
     def __init__(
-        self, members: int, widths: Sequence[int], batch_norm: bool, generator: torch.Generator
+        self,
+        n_members: int,
+        widths: Sequence[int],
+        generator: torch.Generator,
+        *,
+        batch_norm: bool = False,
     ) -> None:
         layers: list[nn.Module] = []
-        for a, b in pairwise(widths):
+        for in_features, out_features in pairwise(widths):
             if layers:
-                layers += [BatchNorm(members, a), nn.ReLU()] if batch_norm else [nn.ReLU()]
-            layers.append(Linear(members, a, b, generator))
+                layers += (
+                    [BatchNorm(n_members, in_features), nn.ReLU()] if batch_norm else [nn.ReLU()]
+                )
+            layers.append(Linear(n_members, in_features, out_features, generator))
         super().__init__(*layers)
 
 
@@ -64,13 +74,29 @@ class Autoencoder(nn.Module):
     """An encoder and its mirror image (eq. 3 and 4), for each member."""
 
     def __init__(
-        self, members: int, widths: Sequence[int], batch_norm: bool, generator: torch.Generator
+        self,
+        n_members: int,
+        widths: Sequence[int],
+        generator: torch.Generator,
+        *,
+        batch_norm: bool = False,
     ) -> None:
         super().__init__()
-        self.encoder = Network(members, widths, batch_norm, generator)
-        self.decoder = Network(members, widths[::-1], batch_norm, generator)
+        self.encoder = Network(n_members, widths, generator, batch_norm=batch_norm)
+        self.decoder = Network(n_members, widths[::-1], generator, batch_norm=batch_norm)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The embedding and the reconstruction of ``x`` [members, n, d]."""
+        """The embedding and the reconstruction of ``x`` [n_members, n, d]."""
         z = self.encoder(x)
         return z, self.decoder(z)
+
+
+@contextmanager
+def in_mode(network: nn.Module, *, training: bool) -> Iterator[None]:
+    """Run the block with ``network`` in training or evaluation mode, and then as it was."""
+    before = network.training
+    network.train(training)
+    try:
+        yield
+    finally:
+        network.train(before)

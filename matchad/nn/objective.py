@@ -1,4 +1,4 @@
-"""The terms of eq. 13. Inputs are [members, rows, columns], and a loss has one value per member."""
+"""The terms of eq. 13. Inputs are [n_members, n, d], and a loss has one value per member."""
 
 import torch
 from torch import Tensor

@@ -9,7 +9,8 @@ def sinkhorn(a: Tensor, x: Tensor, b: Tensor, y: Tensor, entropy: float) -> Tens
     """``min <T, C> + eps KL(T | a x b)`` for batches of weighted clouds, with C = |x - y|^2.
 
     Weights are [batch, points] and sum to 1; points are [batch, points, e]. ``eps`` is ``entropy``
-    times each problem's mean cost. The gradient is that of ``<T, C>`` at the optimal plan.
+    times each problem's mean cost. The gradient approximates that of ``<T, C>`` at the optimal
+    plan: GeomLoss stops after a fixed schedule, before its plan has converged.
     """
     with torch.no_grad():
         centre = a[:, None] @ x
@@ -30,31 +31,34 @@ def sinkhorn(a: Tensor, x: Tensor, b: Tensor, y: Tensor, entropy: float) -> Tens
 class StageTransport(nn.Module):
     """The transport cost from each stage to the next one that has any rows."""
 
-    def __init__(self, stages: int, entropy: float, cloud_size: int) -> None:
+    def __init__(self, n_stages: int, entropy: float, cloud_size: int) -> None:
         super().__init__()
-        self.stages, self.entropy, self.cloud_size = stages, entropy, cloud_size
+        self.n_stages = n_stages
+        self.entropy = entropy
+        self.cloud_size = cloud_size
 
     def forward(self, z: Tensor, stage: Tensor, generator: torch.Generator) -> Tensor:
-        """Costs [members, stages - 1] for ``z`` [members, n, e]; 0 where there is no such pair.
+        """Costs [n_members, stages - 1] for ``z`` [n_members, n, e]; 0 where there is no such pair.
 
         Each stage is a random sample of at most ``cloud_size`` of its rows.
         """
-        members, n, _ = z.shape
-        numbers = torch.arange(self.stages, device=z.device)
-        lots = 1 + torch.rand(n, generator=generator, device=z.device)
-        drawn = (lots * (stage[:, None] == numbers[:, None])).topk(min(self.cloud_size, n))
+        n_members, n, _ = z.shape
+        numbers = torch.arange(self.n_stages, device=z.device)
+        priority = 1 + torch.rand(n, generator=generator, device=z.device)
+        drawn = (priority * (stage[:, None] == numbers[:, None])).topk(min(self.cloud_size, n))
         clouds = z.gather(1, drawn.indices.flatten(1)[..., None].expand(-1, -1, z.shape[2]))
-        clouds = clouds.unflatten(1, (self.stages, -1))
+        clouds = clouds.unflatten(1, (self.n_stages, -1))
         present = drawn.values[..., 0] > 0
         # An empty stage keeps arbitrary rows, so that its cost is finite before it is zeroed.
         mass = ((drawn.values > 0) | ~present[..., None]).to(z)
         mass = mass / mass.sum(-1, keepdim=True)
         later = present[:, None] & (numbers > numbers[:-1, None])
         following = later.int().argmax(-1)
-        onward = (
-            t.take_along_dim(following.view(members, -1, *[1] * (t.ndim - 2)), dim=1)
-            for t in (mass, clouds)
-        )
-        a, x, b, y = (t.flatten(0, 1) for t in (mass[:, :-1], clouds[:, :-1], *onward))
-        costs = sinkhorn(a, x, b, y, self.entropy).view(members, -1)
+        costs = sinkhorn(
+            a=mass[:, :-1].flatten(0, 1),
+            x=clouds[:, :-1].flatten(0, 1),
+            b=mass.take_along_dim(following[..., None], dim=1).flatten(0, 1),
+            y=clouds.take_along_dim(following[..., None, None], dim=1).flatten(0, 1),
+            entropy=self.entropy,
+        ).view(n_members, -1)
         return costs * (present[:, :-1] & later.any(-1))

@@ -17,7 +17,8 @@ def chain_figure(transport: pd.DataFrame, names: list[str]) -> Figure:
     lengths = (transport["distance"].fillna(0) / longest).clip(lower=0.35)
     places = [0, *lengths.cumsum()]
     figure = Figure(figsize=(5.2, 0.7 + 1.1 * places[-1]), layout="constrained")
-    axes, colours = figure.subplots(), dict(zip(names, stage_colours(len(names)), strict=True))
+    axes = figure.subplots()
+    colours = dict(zip(names, stage_colours(len(names)), strict=True))
     for top, bottom, row in zip(places, places[1:], transport.to_dict("records"), strict=False):
         style = "-" if row["p"] < 0.05 else ":"
         axes.plot([0, 0], [top, bottom], style, color=MUTED, linewidth=2)
@@ -47,11 +48,12 @@ def importance_figure(importance: pd.DataFrame) -> Figure:
     """The weightiest features of the whole model, beside each encoder's values for them."""
     whole = importance[importance["encoder"] == "all"].head(SHOWN)
     figure = Figure(figsize=(6.4, 1.1 + 0.25 * len(whole)), layout="constrained")
-    axes, places = figure.subplots(), range(len(whole))
+    axes = figure.subplots()
+    places = range(len(whole))
     axes.barh(places, whole["importance"], color=ACCENT, alpha=0.8, height=0.65)
     for encoder, marker in ("1", "o"), ("2", "s"):
-        if len(own := importance[importance["encoder"] == encoder].set_index("feature")):
-            sizes = own.loc[whole["feature"], "importance"]
+        if len(of_encoder := importance[importance["encoder"] == encoder].set_index("feature")):
+            sizes = of_encoder.loc[whole["feature"], "importance"]
             axes.plot(sizes, places, marker, color="black", mfc="white", label=f"encoder {encoder}")
             axes.legend(loc="lower right")
     axes.set_yticks(places, [clipped(name) for name in whole["name"]])

@@ -26,25 +26,24 @@ def comparison_section(found: Findings, feature_set: int) -> Section:
 
 
 def _figures(found: Findings) -> Iterator[tuple[str, Figure, str]]:
-    method, board = found.method, found.board
+    method = found.method
+    board = found.board
     if len(board):
         colours = [ACCENT if name == method else MUTED for name in board["method"]]
         title = f"With {board['labels'].max():,} labelled subjects"
         figure = forest_figure(board, board["method"], "kappa", colours, title, _KAPPA)
         yield "leaderboard", figure, "Every method had the same labels and test subjects."
-    if found.rivals["budget"].nunique() > 1:
+    if found.competitors["budget"].nunique() > 1:
         caption = f"The band is {method}'s 95% interval."
-        yield "label_curve", _label_curve(found.rivals, method), caption
+        yield "label_curve", _label_curve(found.competitors, method), caption
     if len(parts := found.ablations):
         parts = parts[parts["labels"].isin(parts["labels"].quantile([0, 0.5, 1], "nearest"))]
         names = parts["method"].str.removeprefix("no_") + parts["labels"].map(
             ", {:,} labels".format
         )
         clear = (parts["kappa_lead_low"] > 0) | (parts["kappa_lead_high"] < 0)
-        colours, label = (
-            [ACCENT if own else MUTED for own in clear],
-            "Kappa added, with 95% interval",
-        )
+        colours = [ACCENT if is_clear else MUTED for is_clear in clear]
+        label = "Kappa added, with 95% interval"
         figure = forest_figure(parts, names, "kappa_lead", colours, "Each part of matchad", label)
         yield "ablation", figure, "matchad's kappa, less its kappa without the part."
     if len(found.swept):
@@ -71,13 +70,14 @@ def _label_curve(scores: pd.DataFrame, method: str) -> Figure:
     axes = figure.subplots()
     ranking = scores.groupby("method")["kappa"].mean().sort_values(ascending=False).index
     named = list(dict.fromkeys([method, *ranking[:_CURVES], "paper"]))
-    colours, lines = cycle(colormaps["Dark2"](range(8))), {}
+    colours = cycle(colormaps["Dark2"](range(8)))
+    lines = {}
     for name in sorted(ranking, key=lambda name: name != method):
-        own = scores[scores["method"] == name]
-        curve = own["labels"], own["kappa"]
+        rows = scores[scores["method"] == name]
+        curve = rows["labels"], rows["kappa"]
         if name == method:
             axes.fill_between(
-                curve[0], own["kappa_low"], own["kappa_high"], color=ACCENT, alpha=0.12
+                curve[0], rows["kappa_low"], rows["kappa_high"], color=ACCENT, alpha=0.12
             )
             (lines[name],) = axes.plot(*curve, "o-", color=ACCENT, linewidth=2.5, zorder=4)
         elif name in named:
@@ -104,14 +104,15 @@ def _sensitivity(scores: pd.DataFrame) -> Figure:
     """A panel for each setting, with a line for each budget."""
     sweeps = scores.groupby(["method", "setting"], sort=False)
     columns = min(2, len(sweeps))
-    rows = -(-len(sweeps) // columns)
-    figure = Figure(figsize=(7.2, max(3.6, 2.8 * rows)), layout="constrained")
+    n_rows = -(-len(sweeps) // columns)
+    figure = Figure(figsize=(7.2, max(3.6, 2.8 * n_rows)), layout="constrained")
     shades = colormaps["viridis"].resampled(scores["budget"].nunique() + 1)
-    colours, lines = {name: shades(i) for i, name in enumerate(scores["budget"].unique())}, {}
+    colours = {name: shades(i) for i, name in enumerate(scores["budget"].unique())}
+    lines = {}
     for place, ((method, setting), sweep) in enumerate(sweeps):
-        axes = figure.add_subplot(rows, columns, place + 1, sharey=next(iter(figure.axes), None))
-        for budget, own in sweep.groupby("budget", sort=False):
-            (lines[budget],) = axes.plot(own["value"], own["kappa"], ".-", color=colours[budget])
+        axes = figure.add_subplot(n_rows, columns, place + 1, sharey=next(iter(figure.axes), None))
+        for budget, rows in sweep.groupby("budget", sort=False):
+            (lines[budget],) = axes.plot(rows["value"], rows["kappa"], ".-", color=colours[budget])
         axes.set(xlabel=setting, ylabel="Kappa", title=method)
         axes.grid(axis="y")
     figure.legend(

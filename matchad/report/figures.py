@@ -15,7 +15,8 @@ def confusion_figure(counts: Sequence[Sequence[int]], names: Sequence[str], titl
     """Counts, shaded by their share of the row."""
     table = np.array(counts)
     shares = table / table.sum(axis=1, keepdims=True).clip(1)
-    side, names = 2.6 + 0.45 * len(names), [clipped(name, 24) for name in names]
+    side = 2.6 + 0.45 * len(names)
+    names = [clipped(name, 24) for name in names]
     figure = Figure(figsize=(side, side), layout="constrained")
     axes = figure.subplots()
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
@@ -49,12 +50,13 @@ def landmark_figure(embedding: np.ndarray, stage: np.ndarray, names: Sequence[st
 def calibration_figure(bins: pd.DataFrame, names: Sequence[str]) -> Figure:
     """For each stage, how often it was right against how probable it was."""
     figure = Figure(figsize=(5.6, 4.0), layout="constrained")
-    axes, lines = figure.subplots(), {}
+    axes = figure.subplots()
+    lines = {}
     axes.plot([0, 1], [0, 1], "--", color=MUTED, linewidth=1)
     for name, colour in zip(names, stage_colours(len(names)), strict=True):
-        if len(own := bins[bins["stage"] == name]):
+        if len(of_stage := bins[bins["stage"] == name]):
             (lines[name],) = axes.plot(
-                own["probability"], own["observed"], "o-", color=colour, ms=4
+                of_stage["probability"], of_stage["observed"], "o-", color=colour, ms=4
             )
     labels = [clipped(name, 24) for name in lines]
     figure.legend(list(lines.values()), labels, loc="outside right upper")
@@ -74,7 +76,8 @@ def forest_figure(
 ) -> Figure:
     """A row for each estimate in the column ``score``, with its interval."""
     figure = Figure(figsize=(6.4, 1.1 + 0.24 * len(table)), layout="constrained")
-    axes, places = figure.subplots(), range(len(table))
+    axes = figure.subplots()
+    places = range(len(table))
     axes.axvline(0, color="black", linewidth=0.6)
     axes.hlines(places, table[f"{score}_low"], table[f"{score}_high"], colors=colours)
     axes.scatter(table[score], places, color=colours, s=22, zorder=3)

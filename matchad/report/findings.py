@@ -18,7 +18,7 @@ _POOLED = (
     " Kappa pools the folds. Where sites differ in their stages, a method that knows only the "
     "training shares falls below 0; the mean within folds does not."
 )
-_MOST_BUDGETS = 7
+_MAX_BUDGETS = 7
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Findings:
         return PROTOCOLS[self.protocol] + ("" if self.features == "all" else f"; {self.features}")
 
     @cached_property
-    def rivals(self) -> pd.DataFrame:
+    def competitors(self) -> pd.DataFrame:
         """All but the ablations and sweeps."""
         return self.scores[(self.scores["setting"] == "") & (self.scores["kind"] != "ablation")]
 
@@ -63,8 +63,8 @@ class Findings:
 
     @cached_property
     def board(self) -> pd.DataFrame:
-        """The rivals at the largest budget, best first."""
-        return self.at_top(self.rivals).sort_values("kappa", ascending=False, kind="stable")
+        """The competitors at the largest budget, best first."""
+        return self.at_top(self.competitors).sort_values("kappa", ascending=False, kind="stable")
 
     def at_top(self, table: pd.DataFrame) -> pd.DataFrame:
         """The rows at the largest budget."""
@@ -72,16 +72,18 @@ class Findings:
 
     def sentences(self) -> list[str]:
         """How ``method`` did, against whom, and whether unlabelled subjects helped."""
-        own, said = self.board["method"] == self.method, []
-        for row in self.board[own].to_dict("records"):
+        is_method = self.board["method"] == self.method
+        said = []
+        for row in self.board[is_method].to_dict("records"):
             kappa, interval = estimate(row, "kappa")
             said.append(
                 f"With {'on average ' * (self.protocol == 'sites')}"
                 f"{counted(row['labels'], 'labelled subject')}, {self.method} reaches a kappa "
                 f"of {kappa} ({interval}) on {counted(row['subjects'], 'test subject')}."
             )
-        if said and len(others := self.board[~own]):
-            behind, ahead = others["kappa_lead_low"] > 0, others["kappa_lead_high"] < 0
+        if said and len(others := self.board[~is_method]):
+            behind = others["kappa_lead_low"] > 0
+            ahead = others["kappa_lead_high"] < 0
             groups = {
                 "Methods ahead of it in kappa": others[ahead],
                 "Methods too close to call": others[~behind & ~ahead],
@@ -92,7 +94,8 @@ class Findings:
             ]
         unlabelled = self.ablations[self.ablations["method"] == "no_unlabelled"]
         for row in unlabelled.head(1).to_dict("records"):
-            low, high = row["kappa_lead_low"], row["kappa_lead_high"]
+            low = row["kappa_lead_low"]
+            high = row["kappa_lead_high"]
             verdict = (
                 "helped" if low > 0 else "did harm" if high < 0 else "made no clear difference"
             )
@@ -107,7 +110,13 @@ class Findings:
         """The leaderboard, and whichever other tables have rows."""
         tables = [
             self._leaderboard(),
-            _by_budget(self.rivals, self.rivals["method"], "Kappa, by labels", "kappa", self.board),
+            _by_budget(
+                self.competitors,
+                self.competitors["method"],
+                "Kappa, by labels",
+                "kappa",
+                self.board,
+            ),
             _by_budget(
                 self.ablations,
                 self.ablations["method"].str.removeprefix("no_"),
@@ -154,10 +163,11 @@ def findings(
     confusion: pd.DataFrame,
 ) -> list[Findings]:
     """Split an evaluation's tables. A feature set with a single score gets no part of its own."""
-    scores, found = scores.merge(comparisons, how="left"), []
+    scores = scores.merge(comparisons, how="left")
+    found = []
     for protocol, tried in scores.groupby("protocol", sort=False):
-        own = tried[(tried["method"] == method) & (tried["setting"] == "")]
-        own = own[own["labels"] == tried["labels"].max()]
+        of_method = tried[(tried["method"] == method) & (tried["setting"] == "")]
+        of_method = of_method[of_method["labels"] == tried["labels"].max()]
         for place, (features, rows) in enumerate(tried.groupby("features", sort=False)):
             if place and len(rows) == 1:
                 continue
@@ -165,7 +175,7 @@ def findings(
                 {"protocol": protocol, "features": features, "method": method, "setting": ""}
             )
             groups, counts = (t[(t[key.index] == key).all(axis=1)] for t in (subgroups, confusion))
-            sets = own if place == 0 and len(own) > 1 else own[:0]
+            sets = of_method if place == 0 and len(of_method) > 1 else of_method[:0]
             found.append(Findings(method, rows, sets, groups[groups["kappa"].notna()], counts))
     return found
 
@@ -183,7 +193,7 @@ def _by_budget(
     if len(labels) < fewest:
         return TextTable([])
     labels = labels.iloc[
-        np.unique(np.linspace(0, len(labels) - 1, _MOST_BUDGETS).round().astype(int))
+        np.unique(np.linspace(0, len(labels) - 1, _MAX_BUDGETS).round().astype(int))
     ]
     wide = table.assign(name=names).pivot(index="name", columns="budget", values=score)
     listed = dict.fromkeys([*([] if order is None else order["method"]), *names])

@@ -3,26 +3,9 @@
 from importlib.metadata import version
 
 from matchad.errors import counted, listing
-from matchad.settings import (
-    TOWER_METHODS,
-    EvaluateSettings,
-    FitSettings,
-    ModelSettings,
-    in_effect,
-    used_by,
-)
+from matchad.settings import EvaluateSettings, FitSettings
+from matchad.settings.model import GraphSettings, SSLSettings
 
-_NAMES = {
-    "matchad": "its default method",
-    "paper": "MATCH-AD as printed",
-    "dssl": "a reconstruction of DSSL",
-    "mixmatch": "MixMatch, adapted to tables",
-    "fixmatch": "FixMatch, adapted to tables",
-    "simple": "SimPLE, adapted to tables",
-    "ccssl": "CCSSL, adapted to tables",
-    "lassl": "LaSSL, adapted to tables",
-    "supervised": "a supervised network",
-}
 _DECISIONS = {
     "kappa": "the stage that maximises expected kappa",
     "accuracy": "the likeliest stage",
@@ -40,9 +23,11 @@ _CALIBRATIONS = {
 }
 
 
-def training_methods(settings: FitSettings, features: int, folds: int, labelled: int) -> list[str]:
+def training_methods(
+    settings: FitSettings, *, n_features: int, n_folds: int, n_labelled: int
+) -> list[str]:
     """What was done, and then every setting."""
-    model = in_effect(settings.method, settings.model)
+    model = settings.model
     filling = f"missing values took the mean of about {model.impute_neighbors} similar subjects"
     scaling = (
         "Features were scaled by median and interquartile range and softly clipped, and "
@@ -50,26 +35,27 @@ def training_methods(settings: FitSettings, features: int, folds: int, labelled:
         if model.scaling == "soft"
         else f"First {filling}; then features were scaled by median and interquartile range."
     )
-    learning = _towers if settings.method in TOWER_METHODS else _graph
+    assert isinstance(model, GraphSettings | SSLSettings)
     sentences = [
-        f"Subjects were staged from {counted(features, 'feature')} and the labels of "
-        f"{counted(labelled, 'subject')} with matchad {version('matchad')}, by "
-        f"{_NAMES[settings.method]} (seed {settings.seed}).",
+        f"Subjects were staged from {counted(n_features, 'feature')} and the labels of "
+        f"{counted(n_labelled, 'subject')} with matchad {version('matchad')}, by "
+        f"{model.title} (seed {settings.seed}).",
         f"{scaling} These steps used all rows and no label.",
-        learning(model),
+        _graph(model) if isinstance(model, GraphSettings) else _ssl(model),
         f"Probabilities were {_CALIBRATIONS[model.calibration]}.",
         f"Each subject got {_DECISIONS[model.goal]}, and a conformal set of "
         f"stages for {100 * model.coverage:g}% coverage within each stage.",
-        f"Scores are out-of-fold over {folds} folds, split by subject: a fold was staged by a "
+        f"Scores are out-of-fold over {n_folds} folds, split by subject: a fold was staged by a "
         "model trained with its features and without its labels, and calibrated on the other "
         "folds. Intervals are "
         "95% percentile intervals from resampling subjects, and leave out the chance in training.",
     ]
-    values = used_by(settings.method, model.model_dump(mode="json"))
+    values = model.model_dump(mode="json")
     return [" ".join(sentences), f"Settings: {'; '.join(f'{k} {v}' for k, v in values.items())}."]
 
 
 def evaluation_methods(settings: EvaluateSettings, draws: int, budgets: list[str]) -> str:
+    """The paragraph on how methods were compared."""
     tested = "; or ".join(_PROTOCOLS[name] for name in settings.protocols or ["graph"])
     return (
         f"The comparison had {counted(draws, 'draw')} at most. In a draw, one of up to "
@@ -82,7 +68,7 @@ def evaluation_methods(settings: EvaluateSettings, draws: int, budgets: list[str
     )
 
 
-def _graph(model: ModelSettings) -> str:
+def _graph(model: GraphSettings) -> str:
     steps = "at most " * bool(model.tolerance) + counted(model.rounds * model.steps, "joint step")
     if model.pretrain_epochs:
         steps = f"{counted(model.pretrain_epochs, 'epoch')} of pre-training and {steps}"
@@ -101,7 +87,7 @@ def _graph(model: ModelSettings) -> str:
     return " ".join(filter(None, parts))
 
 
-def _towers(model: ModelSettings) -> str:
+def _ssl(model: SSLSettings) -> str:
     return (
         f"At most {model.items} items, those most correlated with the training labels, fed "
         f"networks with layers of {listing(model.hidden)} units. They took "

@@ -10,7 +10,7 @@ from matchad.cohort.cohort import Cohort
 from matchad.errors import counted, listing
 from matchad.report import changes, figures
 from matchad.report.page import Plot, Section
-from matchad.report.summary import cohort_sentences, kappa_span, score_table, stage_table
+from matchad.report.summary import describe_cohort, kappa_span, score_table, stage_table
 from matchad.report.text import TextTable, estimate, number, p_value, span
 
 if TYPE_CHECKING:
@@ -30,14 +30,14 @@ _SCORED = {
 def score_sentences(scores: Mapping[str, "Scores"], logistic: Mapping[str, "Scores"]) -> list[str]:
     """How well the stages agree with held-out labels."""
     said: list[str] = []
-    for name, own in scores.items():
-        sentence = f"Of {own.n:,} {_SCORED[name]}, {own.accuracy:.0%} got the labelled stage."
-        if own.kappa is not None:
-            sentence += f" Kappa is {own.kappa:z.2f} ({kappa_span(own)})"
+    for name, scored in scores.items():
+        sentence = f"Of {scored.n:,} {_SCORED[name]}, {scored.accuracy:.0%} got the labelled stage."
+        if scored.kappa is not None:
+            sentence += f" Kappa is {scored.kappa:z.2f} ({kappa_span(scored)})"
             if name in logistic:
                 sentence += f", against {number(logistic[name].kappa, 2)} for logistic regression"
             sentence += "." if said else ". Chance gives 0, and full agreement 1."
-            if own.intervals["kappa"][0] <= 0:
+            if scored.intervals["kappa"][0] <= 0:
                 sentence += " This cannot be told from chance."
         said.append(sentence)
     return said
@@ -57,13 +57,13 @@ def change_sentences(shifts: pd.DataFrame) -> list[str]:
 
 
 def account_section(cohort: Cohort, notes: Sequence[str]) -> Section:
-    parts = cohort.features.frame, cohort.blocks, cohort.meta.subjects, cohort.stages, cohort.labels
-    size, stages, *blocks = cohort_sentences(*parts)
+    """The cohort's size and stages, and the notes on its rows and columns."""
+    size, stages, *blocks = describe_cohort(cohort)
     return Section("The rows", [f"{size} {stages}"], [*blocks, *cohort.account.sentences, *notes])
 
 
 def scores_section(
-    scores: Mapping[str, "Scores"], rivals: Mapping[str, Mapping[str, "Scores"]]
+    scores: Mapping[str, "Scores"], baselines: Mapping[str, Mapping[str, "Scores"]]
 ) -> Section:
     text = (
         "Each row is staged by a model trained without its label. The scores describe subjects "
@@ -72,12 +72,12 @@ def scores_section(
     plots = [
         Plot(
             f"confusion_{name}",
-            figures.confusion_figure(own.confusion, list(own.recall), ""),
-            f"The {own.n:,} {_SCORED[name]}. A cell's shade is its share of the row.",
+            figures.confusion_figure(scored.confusion, list(scored.recall), ""),
+            f"The {scored.n:,} {_SCORED[name]}. A cell's shade is its share of the row.",
         )
-        for name, own in scores.items()
+        for name, scored in scores.items()
     ]
-    tables = [score_table(scores, rivals), stage_table(scores["out_of_fold"])]
+    tables = [score_table(scores, baselines), stage_table(scores["out_of_fold"])]
     return Section("Held-out scores", [text], tables=tables, plots=plots)
 
 
@@ -136,7 +136,8 @@ def changes_sections(shifts: pd.DataFrame) -> list[Section]:
     """One for each step."""
     sections: list[Section] = []
     for (start, end), step in shifts.groupby(["from", "to"], sort=False):
-        title, known = f"From {start} to {end}", step.dropna(subset="shift")
+        title = f"From {start} to {end}"
+        known = step.dropna(subset="shift")
         text = "Differences between the labelled subjects of the two stages, in measured values. "
         text += _adjustments(known["adjusted_for"])
         if lacking := len(step) - len(known):
@@ -165,7 +166,7 @@ def changes_sections(shifts: pd.DataFrame) -> list[Section]:
 
 
 def _adjustments(adjusted_for: pd.Series) -> str:
-    lists = sorted((own.split(";") for own in adjusted_for.unique() if own), key=len)
+    lists = sorted((names.split(";") for names in adjusted_for.unique() if names), key=len)
     if not lists:
         return "They are not adjusted: no feature has a usual name for age, sex or head size."
     return f"They are adjusted, where it applies, for {listing(lists[-1])}."

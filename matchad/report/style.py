@@ -8,7 +8,9 @@ from matplotlib import rc_context
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 
-ACCENT, MUTED, CONTRAST = "#1565a8", "#7a828a", "#c5531a"
+ACCENT = "#1565a8"
+MUTED = "#7a828a"
+CONTRAST = "#c5531a"
 
 styled = rc_context(
     {
@@ -29,7 +31,8 @@ styled = rc_context(
 @styled
 def render(figures: Sequence[Figure]) -> tuple[list[bytes], bytes]:
     """Each figure as SVG, and all as the pages of one PDF, which embeds their font once."""
-    drawings, pdf = [], BytesIO()
+    drawings = []
+    pdf = BytesIO()
     # The warnings are about letters that the font lacks.
     with warnings.catch_warnings(action="ignore"), PdfPages(pdf) as pages:
         for figure in figures:

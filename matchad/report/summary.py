@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from matchad.cohort.cohort import Cohort
 from matchad.cohort.stages import UNLABELLED, Stages
 from matchad.errors import counted
 from matchad.report.text import TextTable, number, span
@@ -14,8 +15,20 @@ if TYPE_CHECKING:
     from matchad.scoring.metrics import Scores
 
 
+def describe_cohort(cohort: Cohort) -> list[str]:
+    """The ``cohort_sentences`` of a finished cohort."""
+    return cohort_sentences(
+        cohort.features.frame,
+        blocks=cohort.blocks,
+        subjects=cohort.meta.subjects,
+        stages=cohort.stages,
+        labels=cohort.labels,
+    )
+
+
 def cohort_sentences(
     frame: pd.DataFrame,
+    *,
     blocks: dict[str, str],
     subjects: np.ndarray,
     stages: Stages,
@@ -39,15 +52,17 @@ def cohort_sentences(
 
 
 def score_table(
-    scores: Mapping[str, "Scores"], rivals: Mapping[str, Mapping[str, "Scores"]]
+    scores: Mapping[str, "Scores"], baselines: Mapping[str, Mapping[str, "Scores"]]
 ) -> TextTable:
-    """Each held-out set's scores, with those of the ``rivals`` under them."""
+    """Each held-out set's scores, with those of the ``baselines`` under them."""
     rows = [
         ["Held-out scores", "n", "kappa", "95% interval", "accuracy", "balanced", "F1", "AUROC"]
     ]
-    for name, own in scores.items():
-        others = {f"  {rival}": each[name] for rival, each in rivals.items() if name in each}
-        for title, s in ({name.replace("_", " "): own} | others).items():
+    for name, scored in scores.items():
+        others = {
+            f"  {baseline}": each[name] for baseline, each in baselines.items() if name in each
+        }
+        for title, s in ({name.replace("_", " "): scored} | others).items():
             rest = map(number, (s.accuracy, s.balanced_accuracy, s.macro_f1, s.auroc))
             rows.append([title, f"{s.n:,}", number(s.kappa), kappa_span(s), *rest])
     return TextTable(rows)

@@ -16,7 +16,7 @@ D = TypeVar("D", bound=DataSettings)
 
 def resolve(kind: type[D], config: Path | None, options: Mapping[str, Any]) -> D:
     """Settings from the method's defaults, then ``config``, then ``options`` by dotted name."""
-    stored = _read(config) if config else {}
+    stored = _upgraded(_read(config)) if config else {}
     method = stored.get("method") if kind is TrainSettings else None
     if method and options.get("method", method) != method and any("model." in n for n in stored):
         raise InputError(
@@ -42,6 +42,14 @@ def dump(settings: DataSettings) -> str:
     values = settings.model_dump(mode="json")
     values["data"] = [str(path.resolve()) for path in settings.data]
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
+def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
+    """With model format 1, a run of the paper's method listed two settings that it never read."""
+    unread = {"model.head_weight", "model.batch_size"}
+    if stored.get("method") == "paper" and unread <= stored.keys():
+        return {name: value for name, value in stored.items() if name not in unread}
+    return stored
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -86,6 +86,7 @@ class RunFolder:
         return self.path / "report.html"
 
     def table(self, name: str) -> Path:
+        """The CSV file of this name."""
         return self.path / f"{name}.csv"
 
     def recorded(self) -> dict[str, Any]:
@@ -130,7 +131,7 @@ def start_run(command: str, out: Path | None, settings: DataSettings, cohort: Co
         "note_records": [note.record() for note in cohort.account.notes],
     }
     try:
-        if [own.name for own in folder.path.iterdir()] == [folder.config.name]:
+        if [path.name for path in folder.path.iterdir()] == [folder.config.name]:
             write_bytes(folder.path / ".gitignore", b"# It holds results for each subject.\n*\n")
         write_bytes(folder.config, config.dump(settings).encode())
         write_json(folder.record, record)
@@ -140,14 +141,16 @@ def start_run(command: str, out: Path | None, settings: DataSettings, cohort: Co
     return folder
 
 
-def reopen_run(command: str, path: Path, kind: type[config.D]) -> tuple[RunFolder, config.D]:
+def reopen_run(
+    command: str, path: Path, kind: type[config.D], options: Mapping[str, Any]
+) -> tuple[RunFolder, config.D]:
     """An unfinished run and its settings, given its folder or a file in it."""
     folder = RunFolder(path if existing(path).is_dir() else path.parent)
     if not (record := folder.recorded()):
         raise InputError(f"{folder.path} is not the folder of a run.")
     if record["command"] != command:
         raise InputError(f"{folder.path} is not a run of 'matchad {command}'.")
-    settings = config.resolve(kind, folder.config, {})
+    settings = config.resolve(kind, folder.config, options)
     if folder.metrics.exists() and (
         folder.report.exists() or getattr(settings, "no_report", False)
     ):
@@ -172,7 +175,7 @@ def _inputs(data: Sequence[Path]) -> list[dict[str, str]]:
 
 
 def _digests(inputs: list[dict[str, str]]) -> list[str]:
-    return [own["sha256"] for own in inputs]
+    return [file["sha256"] for file in inputs]
 
 
 def _next_version() -> Path:

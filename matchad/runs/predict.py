@@ -53,9 +53,11 @@ def predict(
             require(named, opened.columns, f"--{option}")
     # Only now, so that a mistake in the arguments is reported without loading torch.
     from matchad.inference.model_file import load_model
-    from matchad.inference.predictions import tally_sentences
+    from matchad.inference.predictions import flag_sentences, stage_sentence
 
-    model, account, tally = load_model(model_path), Account(), Counter[int | str]()
+    model = load_model(model_path)
+    account = Account()
+    tally = Counter[int | str]()
     given = settings.model_dump(exclude_none=True, exclude={"any_units"})
     needed = model.schema.needed
     with (
@@ -68,9 +70,8 @@ def predict(
             result = predictions.table()
             result.insert(0, "id", table.meta["id"].to_numpy())
             result.insert(1, "given", table.labels.to_numpy())
-            _refuse_to_overwrite(
-                out, result.columns.tolist(), data
-            )  # someone may have added a column
+            # Someone may have added a column to an earlier output.
+            _refuse_to_overwrite(out, result.columns.tolist(), data)
             append(result)
             if append_values:
                 from matchad.analysis import shapley
@@ -78,14 +79,14 @@ def predict(
                 values = shapley.explain(model, table.frame, check_units=False)
                 append_values(pd.concat([result["id"], values.set_axis(result.index)], axis=1))
             tally.update(predictions.tally())
-            account.add(*table.account.notes)
+            account.add(*(note for note in table.account.notes if note.level != "left_out"))
 
     columns = table.frame.columns
     unknown = columns.difference(list(match(needed, columns).values()), sort=False)
     account.leave_out("unknown_to_model", unknown.tolist())
     if (run := RunFolder(model_path.parent)).trained_on(data):
         account.note("training_data", file=str(run.predictions))
-    return Staged(account, tally_sentences(tally, model.stages))
+    return Staged(account, [stage_sentence(tally, model.stages), *flag_sentences(tally)])
 
 
 def _refuse_to_overwrite(out: Path, columns: list[str] | None, data: Sequence[Path]) -> None:
@@ -94,7 +95,8 @@ def _refuse_to_overwrite(out: Path, columns: list[str] | None, data: Sequence[Pa
         raise InputError(f"{out} is a folder. Give --out a file name.")
     if not out.exists() or (out.is_file() and out.stat().st_size == 0):
         return
-    run, ours = RunFolder(out.resolve().parent), False
+    run = RunFolder(out.resolve().parent)
+    ours = False
     if out.is_file() and not any(map(out.samefile, data)):
         with out.open("rb") as file:
             first = file.readline(2**16)

@@ -6,6 +6,7 @@ import numpy as np
 
 from matchad.analysis.analyse import Analysis, analyse
 from matchad.cohort.stages import UNLABELLED
+from matchad.crossfit.results import FitResult
 from matchad.files import write_bytes
 from matchad.report import sections
 from matchad.report.methods import training_methods
@@ -15,14 +16,13 @@ from matchad.runs.folder import RunFolder
 from matchad.runs.tables import write_csv
 from matchad.scoring.metrics import Scores
 from matchad.scoring.reliability import reliability
-from matchad.training.datamodule import CohortDataModule
-from matchad.training.fit import Fit
 
 
-def write_analysis(data: CohortDataModule, result: Fit, folder: RunFolder) -> Analysis:
+def write_analysis(result: FitResult, folder: RunFolder) -> Analysis:
     """Analyse a fit, and write each table."""
-    analysis = analyse(data, result)
-    progression, attribution = analysis.progression, analysis.attribution
+    analysis = analyse(result)
+    progression = analysis.progression
+    attribution = analysis.attribution
     write_csv(progression.shifts, folder.table("progression"), digits=6)
     write_csv(progression.transport, folder.table("transport"), digits=6)
     write_csv(progression.displacement, folder.table("displacement"), digits=3)
@@ -35,21 +35,24 @@ def write_analysis(data: CohortDataModule, result: Fit, folder: RunFolder) -> An
 
 
 def fit_sections(
-    data: CohortDataModule,
-    result: Fit,
+    result: FitResult,
     analysis: Analysis,
-    rivals: Mapping[str, Mapping[str, Scores]],
+    baselines: Mapping[str, Mapping[str, Scores]],
 ) -> list[Section]:
     """From the account of rows to what the model weighs."""
-    cohort, model, progression = data.cohort, result.model, analysis.progression
-    names, scored = [str(name) for name in cohort.stages.names], cohort.labels != UNLABELLED
+    cohort = result.cohort
+    model = result.model
+    progression = analysis.progression
+    names = [str(name) for name in cohort.stages.names]
+    scored = cohort.labels != UNLABELLED
     bins = reliability(
         result.predictions.probabilities.numpy()[scored], cohort.labels[scored], names
     )
-    stage = model.rule(model.landmarks.probabilities).stage.numpy()
+    stage = model.postprocessor(model.landmarks.probabilities).stage.numpy()
+    notes = [note.sentence() for note in result.notes if note.code != "covariate_shift"]
     return [
-        sections.account_section(cohort, [*result.predictions.sentences()[1:], *result.notes]),
-        sections.scores_section(result.scores, rivals),
+        sections.account_section(cohort, [*result.predictions.flag_sentences(), *notes]),
+        sections.scores_section(result.scores, baselines),
         sections.calibration_section(bins, names, result.scores["out_of_fold"]),
         sections.embedding_section(model.landmarks.embedding.numpy(), stage, names),
         sections.chain_section(progression.transport, progression.notes, names),
@@ -58,15 +61,25 @@ def fit_sections(
     ]
 
 
+def shift_sentences(result: FitResult) -> list[str]:
+    """A sentence, if the unlabelled subjects differ clearly from the labelled ones."""
+    return [note.sentence() for note in result.notes if note.code == "covariate_shift"]
+
+
 def answer_section(findings: Sequence[str], analysis: Analysis) -> Section:
+    """The first section: the ``findings``, and the largest changes between stages."""
     changes = " ".join(sections.change_sentences(analysis.progression.shifts))
     return Section("In short", [*findings, *filter(None, [changes]), sections.CAUTION])
 
 
-def methods_section(data: CohortDataModule, *more: str) -> Section:
-    labelled = len(np.unique(data.cohort.meta.subjects[data.labels != UNLABELLED]))
-    counts = len(data.cohort.blocks), data.folds.max() + 1, labelled
-    done, settings = training_methods(data.settings, *counts)
+def methods_section(result: FitResult, *more: str) -> Section:
+    """What was done, any ``more`` paragraphs, and the settings."""
+    done, settings = training_methods(
+        result.settings,
+        n_features=len(result.cohort.blocks),
+        n_folds=result.folds.n_members - 1,
+        n_labelled=len(np.unique(result.cohort.meta.subjects[result.folds.is_labelled])),
+    )
     return Section("Methods", [done, *more, settings])
 
 

@@ -1,4 +1,4 @@
-"""Writing tables that are safe to open in a spreadsheet."""
+"""Writing tables that are safe to open in a spreadsheet, through Arrow, since pandas is slow."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -15,7 +15,7 @@ from matchad.files import replacing
 
 # Text that a spreadsheet would run: it starts like a formula, and is not just a signed number.
 _FORMULA = re.compile(r"^(?![+-](?:\d+\.?\d*|\.\d+)?(?:[eE][+-]?\d+)?$)(?=\s*[=+\-@])")
-_CHUNK_CELLS = 2**23
+_CHUNK_ELEMENTS = 2**23
 
 
 def write_csv(table: pd.DataFrame, path: Path, digits: int | None = None) -> None:
@@ -35,7 +35,7 @@ def csv_writer(path: Path, digits: int | None = None) -> Iterator[Callable[[pd.D
         def append(table: pd.DataFrame) -> None:
             if file.tell() == 0:
                 file.write(header_line(table.columns))
-            step = max(1, _CHUNK_CELLS // table.shape[1])
+            step = max(1, _CHUNK_ELEMENTS // table.shape[1])
             for start in range(0, len(table), step):
                 piece = table.iloc[start : start + step]
                 file.write(_lines([_cells(column, digits) for _, column in piece.items()]))
@@ -49,7 +49,9 @@ def header_line(names: Iterable[object]) -> bytes:
 
 
 def _lines(columns: list[pa.Array]) -> pa.Buffer:
-    texts = pa.chunked_array([own for own in columns if own.type == pa.string()], pa.string())
+    texts = pa.chunked_array(
+        [column for column in columns if column.type == pa.string()], pa.string()
+    )
     # Arrow quotes all text or none.
     quoted = pc.any(pc.match_substring_regex(texts, '[",\r\n]')).as_py()
     options = pa.csv.WriteOptions(

@@ -7,7 +7,7 @@ from scipy.stats import rankdata
 from matchad.scoring.rates import rates
 
 _RESAMPLES = 1000
-_MOST_CELLS = 2**25
+_MAX_ELEMENTS = 2**25
 
 
 class Bootstrap:
@@ -17,25 +17,25 @@ class Bootstrap:
     """
 
     def __init__(self, subjects: np.ndarray, rng: np.random.Generator) -> None:
-        self.people = np.unique(subjects)
-        n = len(self.people)
-        self.weights = np.ones((1 + np.clip(_MOST_CELLS // n, 200, _RESAMPLES), n), np.float32)
+        self.subjects = np.unique(subjects)
+        n = len(self.subjects)
+        self.weights = np.ones((1 + np.clip(_MAX_ELEMENTS // n, 200, _RESAMPLES), n), np.float32)
         for row in self.weights[1:]:
             row[:] = np.bincount(rng.integers(n, size=n), minlength=n)
 
     def sums(self, subjects: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The column sums of ``values`` [rows, q] in each resample."""
         n = len(subjects)
-        places = self.people.searchsorted(subjects), np.arange(n)
-        owners = csr_array((np.ones(n, np.float32), places), shape=(len(self.people), n))
+        places = self.subjects.searchsorted(subjects), np.arange(n)
+        owners = csr_array((np.ones(n, np.float32), places), shape=(len(self.subjects), n))
         return np.asarray(self.weights @ (owners @ values.astype(np.float32)), dtype=float)
 
     def confusions(
-        self, subjects: np.ndarray, truth: np.ndarray, stage: np.ndarray, stages: int
+        self, subjects: np.ndarray, truth: np.ndarray, stage: np.ndarray, n_stages: int
     ) -> np.ndarray:
         """[resamples, stages, stages]"""
-        cells = (truth * stages + stage)[:, None] == np.arange(stages**2)
-        return self.sums(subjects, cells).reshape(-1, stages, stages)
+        cells = (truth * n_stages + stage)[:, None] == np.arange(n_stages**2)
+        return self.sums(subjects, cells).reshape(-1, n_stages, n_stages)
 
     @np.errstate(invalid="ignore", divide="ignore")
     def auroc(
@@ -47,15 +47,19 @@ class Bootstrap:
         averages each row's own share of well-ordered pairs (DeLong's placements). That is its area
         to first order, and takes no sorting.
         """
-        wins, rivals = np.zeros((2, *truth.shape))
+        wins, n_pairs = np.zeros((2, *truth.shape))
         for model in np.unique(models):
             rows = models == model
-            own, ranks = truth[rows], rankdata(scores[rows], axis=0)
-            alike = (rankdata(np.where(side, scores[rows], np.inf), axis=0) for side in (own, ~own))
-            below = ranks - np.where(own, *alike)
-            rivals[rows] = np.where(own, (~own).sum(0), own.sum(0))
-            wins[rows] = np.where(own, below, rivals[rows] - below)
-        sides = (self.sums(subjects, np.hstack([s * wins, s * rivals])) for s in (truth, ~truth))
+            is_case = truth[rows]
+            ranks = rankdata(scores[rows], axis=0)
+            alike = (
+                rankdata(np.where(side, scores[rows], np.inf), axis=0)
+                for side in (is_case, ~is_case)
+            )
+            below = ranks - np.where(is_case, *alike)
+            n_pairs[rows] = np.where(is_case, (~is_case).sum(0), is_case.sum(0))
+            wins[rows] = np.where(is_case, below, n_pairs[rows] - below)
+        sides = (self.sums(subjects, np.hstack([s * wins, s * n_pairs])) for s in (truth, ~truth))
         first, second = (np.divide(*np.hsplit(sums, 2)) for sums in sides)
         return np.asarray(np.clip(first + second - second[0], 0, 1))
 
@@ -69,15 +73,15 @@ class Bootstrap:
         models: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
         """``rates``, and ``auroc`` averaged over the stages."""
-        stages = probabilities.shape[1]
+        n_stages = probabilities.shape[1]
         areas = self.auroc(
             subjects,
-            truth[:, None] == np.arange(stages),
+            truth[:, None] == np.arange(n_stages),
             probabilities,
             np.zeros(len(truth)) if models is None else models,
         )
         auroc = np.nansum(areas, axis=1) / np.isfinite(areas).sum(1)
-        return rates(self.confusions(subjects, truth, stage, stages)) | {"auroc": auroc}
+        return rates(self.confusions(subjects, truth, stage, n_stages)) | {"auroc": auroc}
 
 
 def interval(resampled: np.ndarray) -> tuple[float, float]:

@@ -10,13 +10,13 @@ from torch import Tensor
 from torchmetrics.functional import classification as metrics
 
 from matchad.scoring.bootstrap import Bootstrap, interval
-from matchad.scoring.decision import SMALLEST
-from matchad.scoring.rates import stage_rates
+from matchad.scoring.postprocessor import MIN_PROBABILITY
+from matchad.scoring.rates import rates, stage_rates
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Averages over stages leave out those that no scored row has."""
+    """Agreement with labels. Averages over stages leave out those that no scored row has."""
 
     n: int
     kappa: float | None
@@ -42,15 +42,17 @@ class Scores:
     """A row per true stage, a column per predicted stage."""
 
 
-def kappa(stage: Tensor, truth: Tensor, stages: int) -> float | None:
+def kappa(stage: Tensor, truth: Tensor, n_stages: int) -> float | None:
     """Cohen's kappa."""
-    return _defined(float(metrics.multiclass_cohen_kappa(stage, truth, stages)))
+    confusion = metrics.multiclass_confusion_matrix(stage, truth, n_stages).numpy()
+    return _defined(float(rates(confusion)["kappa"]))
 
 
 def score(
     stage: Tensor,
     probabilities: Tensor,
     truth: Tensor,
+    *,
     subjects: np.ndarray,
     names: Sequence[str],
     ordered: bool,
@@ -67,11 +69,11 @@ def score(
         rate: dict(zip(names, map(_defined, each.tolist()), strict=True))
         for rate, each in stage_rates(confusion).items()
     }
-    own = torch.nn.functional.one_hot(truth, len(names))
+    indicators = torch.nn.functional.one_hot(truth, len(names))
     coverage = None
     if sets is not None:
-        shares = ((sets * own).sum(0) / own.sum(0)).tolist()
-        coverage = dict(zip(names, map(_defined, shares), strict=True))
+        covered = ((sets * indicators).sum(0) / indicators.sum(0)).tolist()
+        coverage = dict(zip(names, map(_defined, covered), strict=True))
     return Scores(
         n=len(truth),
         kappa=values["kappa"],
@@ -85,8 +87,10 @@ def score(
             for name, value in values.items()
             if value is not None and name in Scores.__annotations__
         },
-        log_loss=float(-(probabilities * own).sum(1).clamp_min(SMALLEST).log().mean()),
-        brier=float((probabilities - own).square().sum(1).mean()),
+        log_loss=float(
+            -(probabilities * indicators).sum(1).clamp_min(MIN_PROBABILITY).log().mean()
+        ),
+        brier=float((probabilities - indicators).square().sum(1).mean()),
         calibration_error=float(
             metrics.multiclass_calibration_error(probabilities.clamp(0, 1), truth, len(names))
         ),

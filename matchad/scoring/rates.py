@@ -10,7 +10,8 @@ import numpy as np
 def stage_rates(confusion: np.ndarray) -> dict[str, np.ndarray]:
     """Each stage against the rest: [..., stages, stages] to [..., stages]."""
     hits = np.diagonal(confusion, axis1=-2, axis2=-1)
-    true, chosen = confusion.sum(-1), confusion.sum(-2)
+    true = confusion.sum(-1)
+    chosen = confusion.sum(-2)
     others = true.sum(-1, keepdims=True) - true
     return {
         "recall": hits / true,
@@ -26,7 +27,8 @@ def rates(confusion: np.ndarray) -> dict[str, np.ndarray]:
 
     In an average, a stage that is never predicted has a precision of 0.
     """
-    true, by_stage = confusion.sum(-1), stage_rates(confusion)
+    true = confusion.sum(-1)
+    by_stage = stage_rates(confusion)
     by_stage["precision"] = np.nan_to_num(by_stage["precision"])
 
     def mean(name: str, weights: np.ndarray) -> np.ndarray:

@@ -12,9 +12,9 @@ def reliability(probabilities: np.ndarray, truth: np.ndarray, names: Sequence[st
     """For each stage, up to ten equal bins of rows, with their mean probability and its share."""
     bins = min(10, len(truth) // _ROWS_PER_BIN)
     rows = [
-        (name, len(own), probabilities[own, i].mean(), (truth[own] == i).mean())
+        (name, len(group), probabilities[group, i].mean(), (truth[group] == i).mean())
         for i, name in enumerate(names)
         if bins > 1 and (truth == i).any()
-        for own in np.array_split(probabilities[:, i].argsort(kind="stable"), bins)
+        for group in np.array_split(probabilities[:, i].argsort(kind="stable"), bins)
     ]
     return pd.DataFrame(rows, columns=["stage", "n", "probability", "observed"])

@@ -11,12 +11,14 @@ def mcnemar(subjects: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> tuple
     draws they have. With one answer each, this is McNemar's exact test.
     """
     lead = np.bincount(subjects, ours.astype(int) - theirs)
-    wins, losses = int((lead > 0).sum()), int((lead < 0).sum())
+    wins = int((lead > 0).sum())
+    losses = int((lead < 0).sum())
     return wins, losses, min(1.0, float(2 * binom.cdf(min(wins, losses), wins + losses, 0.5)))
 
 
 def holm(p: np.ndarray) -> np.ndarray:
     """Holm's adjusted p-values, which bound the chance of any false finding among them."""
-    order, adjusted = np.argsort(p), np.empty(len(p))
+    order = np.argsort(p)
+    adjusted = np.empty(len(p))
     adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
     return np.minimum(adjusted, 1)

@@ -4,7 +4,6 @@ from matchad.settings.base import Settings, flat_fields, split_commas, validate
 from matchad.settings.commands import (
     DEFAULT_BLOCKS,
     OTHER,
-    Block,
     DataSettings,
     FitSettings,
     PredictSettings,
@@ -14,36 +13,17 @@ from matchad.settings.commands import (
     TrainSettings,
 )
 from matchad.settings.evaluation import PAPER_GRIDS, EvaluateSettings, Protocol
-from matchad.settings.model import (
-    DEFAULTS,
-    METHODS,
-    MIN_SUBJECTS,
-    TOWER_METHODS,
-    USED_BY,
-    Calibrating,
-    Goal,
-    Method,
-    ModelSettings,
-    in_effect,
-    used_by,
-)
+from matchad.settings.model import METHODS, MIN_SUBJECTS, ModelSettings
 
 __all__ = [
-    "DEFAULTS",
     "DEFAULT_BLOCKS",
     "METHODS",
     "MIN_SUBJECTS",
     "OTHER",
     "PAPER_GRIDS",
-    "TOWER_METHODS",
-    "USED_BY",
-    "Block",
-    "Calibrating",
     "DataSettings",
     "EvaluateSettings",
     "FitSettings",
-    "Goal",
-    "Method",
     "ModelSettings",
     "PredictSettings",
     "Protocol",
@@ -53,8 +33,6 @@ __all__ = [
     "TrainSettings",
     "TrainerSettings",
     "flat_fields",
-    "in_effect",
     "split_commas",
-    "used_by",
     "validate",
 ]

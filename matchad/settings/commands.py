@@ -1,19 +1,14 @@
 """The settings of ``train``, ``predict``, ``prepare`` and ``simulate``."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    field_serializer,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator
 
-from matchad.errors import listing
-from matchad.settings.base import Names, Settings, split_commas
-from matchad.settings.model import DEFAULTS, USED_BY, Method, ModelSettings, in_effect, used_by
+from matchad.errors import InputError, listing, suggestion
+from matchad.settings.base import Names, Settings, split_commas, validate
+from matchad.settings.model import METHODS, MODEL_FIELDS, ModelSettings, methods_with
 
 Block = Literal[
     "mri", "csf", "plasma", "pet", "demographics", "history", "cognition", "staging", "other"
@@ -41,15 +36,23 @@ class TrainerSettings(Settings):
 class RunSettings(Settings):
     """What fitting and evaluating share."""
 
-    method: Method = "matchad"
+    sections: ClassVar = {"model": MODEL_FIELDS, "trainer": TrainerSettings.model_fields}
+
+    method: str = "matchad"
     """matchad; paper, for MATCH-AD as printed; dssl; or one of DSSL's baselines: mixmatch,
     fixmatch, simple, ccssl, lassl, supervised"""
     keep_labels: float | None = Field(None, gt=0)
     """mask all but this share (up to 1) or count of labelled subjects, and score on the rest"""
     seed: int = Field(0, ge=0)
     """seed of the mask, the folds and the training"""
-    model: ModelSettings = ModelSettings()
     trainer: TrainerSettings = TrainerSettings()
+
+    @field_validator("method")
+    @classmethod
+    def _known_method(cls, name: str) -> str:
+        if name not in METHODS:
+            raise ValueError(f"it should be one of {listing(METHODS, len(METHODS))}")
+        return name
 
     @field_validator("keep_labels")
     @classmethod
@@ -60,36 +63,38 @@ class RunSettings(Settings):
 
 
 class FitSettings(RunSettings):
-    """How a cohort is fitted. ``model`` starts from the method's own defaults."""
+    """How a cohort is fitted."""
 
-    @model_validator(mode="before")
+    model: SerializeAsAny[ModelSettings] = Field({}, validate_default=True)
+    """The method's settings. What is given overrides the method's own defaults."""
+
+    @field_validator("model", mode="before")
     @classmethod
-    def _method_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
-        overrides = values.get("model", {})
-        if isinstance(overrides, dict):
-            return values | {"model": DEFAULTS.get(str(values.get("method")), {}) | overrides}
-        return values
+    def _of_the_method(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, ModelSettings):
+            given = given.model_dump(exclude_unset=True)
+        if not isinstance(given, Mapping):
+            raise ValueError("give the settings by name")
+        return model_settings(info.data.get("method", "matchad"), given)
 
-    @model_validator(mode="after")
-    def _refuse_other_methods_settings(self) -> Self:
-        defaults = ModelSettings(**DEFAULTS[self.method])
-        for name, value in self.model:
-            if self.method not in USED_BY[name] and value != getattr(defaults, name):
-                raise ValueError(
-                    f"The method {self.method} has no setting model.{name}. It belongs to "
-                    f"{listing(USED_BY[name], 9)}."
-                )
-        for name, value in in_effect(self.method, self.model):
-            if getattr(self.model, name) not in (value, getattr(defaults, name)):
-                raise ValueError(
-                    f"Without model.prior, which --method paper also lacks, model.{name} "
-                    f"can only be {value}."
-                )
-        return self
 
-    @field_serializer("model")
-    def _own_settings(self, model: ModelSettings) -> dict[str, Any]:
-        return used_by(self.method, model.model_dump(mode="json"))
+def model_settings(method: str, overrides: Mapping[str, Any]) -> ModelSettings:
+    """A method's settings. Those that only other methods have are refused."""
+    for name in overrides:
+        if method not in (owners := known_setting(name)):
+            raise InputError(
+                f"The method {method} has no setting model.{name}. It belongs to "
+                f"{listing(owners, len(METHODS))}."
+            )
+    return validate(METHODS[method], overrides, section="model")
+
+
+def known_setting(name: str) -> list[str]:
+    """The methods that have a setting, of which there must be one."""
+    if owners := methods_with(name):
+        return owners
+    hint = suggestion(f"model.{name}", [f"model.{known}" for known in MODEL_FIELDS])
+    raise InputError(f"There is no setting 'model.{name}'.{hint}")
 
 
 class ReadSettings(Settings):

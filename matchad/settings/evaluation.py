@@ -2,11 +2,16 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_serializer, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from matchad.settings.base import Names, split_commas
-from matchad.settings.commands import ReportSettings, RunSettings, TrainerSettings
-from matchad.settings.model import ModelSettings
+from matchad.settings.commands import (
+    ReportSettings,
+    RunSettings,
+    TrainerSettings,
+    known_setting,
+    model_settings,
+)
 
 PAPER_BUDGETS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 PAPER_GRIDS = {"alpha": (0.1, 0.2, 0.3, 0.5, 0.7, 0.9), "k": (5, 10, 15, 20, 25, 30)}
@@ -32,14 +37,16 @@ class EvaluateSettings(RunSettings, ReportSettings):
 
     keep_labels: float | None = Field(None, gt=0)
     """the share (up to 1) or count of the training subjects' labels that a budget of 100% holds"""
+    model: dict[str, Any] = Field(default_factory=dict)
+    """Overrides, for each of the compared methods that has the setting."""
     methods: Names = ("matchad", "paper", "baselines", "ablations")
     """what to compare --method with: methods, baselines and ablations, by name or by group"""
     budgets: Annotated[tuple[float, ...], BeforeValidator(_budgets)] = ()
     """shares (up to 1) or counts of labelled subjects to train on; paper for its 13 shares.
     By default 10%,30%,100%"""
     protocols: Annotated[tuple[Protocol, ...], BeforeValidator(split_commas)] = ()
-    """graph: test subjects are in training without labels (the default); unseen: they are not;
-    sites: whole sites are not"""
+    """graph (transductive, the default): test subjects are in training without labels; unseen
+    (inductive): they are not; sites: whole sites are not"""
     folds: int = Field(5, ge=2, le=100)
     """parts into which the labelled subjects are split; a draw tests on one"""
     draws: int | None = Field(None, ge=1, le=10_000)
@@ -73,7 +80,11 @@ class EvaluateSettings(RunSettings, ReportSettings):
             raise ValueError("each fit takes one device, and --jobs or --cluster spread the fits")
         return trainer
 
-    @field_serializer("model")
-    def _overrides(self, model: ModelSettings) -> dict[str, Any]:
-        """Only what was given, since each method has its own defaults."""
-        return model.model_dump(mode="json", exclude_unset=True)
+    @field_validator("model")
+    @classmethod
+    def _typed_overrides(cls, overrides: dict[str, Any]) -> dict[str, Any]:
+        typed = {}
+        for name, value in overrides.items():
+            settings = model_settings(known_setting(name)[0], {name: value})
+            typed[name] = settings.model_dump(mode="json")[name]
+        return typed

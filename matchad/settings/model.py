@@ -1,45 +1,89 @@
-"""The methods, their parts, and each one's defaults."""
+"""One settings class for each method, with that method's defaults on its fields."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, get_args
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field, model_validator
 
 from matchad.settings.base import Settings, Widths
 
 MIN_SUBJECTS = 5
 """Fewest subjects behind any landmark or category name that a saved model keeps."""
 
-
-GraphMethod = Literal["matchad", "paper"]
-TowerMethod = Literal["dssl", "mixmatch", "fixmatch", "simple", "ccssl", "lassl", "supervised"]
-Method = Literal[GraphMethod, TowerMethod]
+ScalingRecipe = Literal["soft", "robust"]
 Goal = Literal["kappa", "accuracy", "balanced_accuracy"]
-Calibrating = Literal["full", "temperature", "none"]
-GRAPH_METHODS, TOWER_METHODS, METHODS = map(get_args, (GraphMethod, TowerMethod, Method))
+CalibrationKind = Literal["full", "temperature", "none"]
 
 
-class ModelSettings(Settings):
-    """The parts of the method. The defaults are those of ``matchad``; ``DEFAULTS`` has the rest."""
+class PreprocessSettings(Settings):
+    """Scaling and imputation."""
 
-    folds: int = Field(5, ge=2, le=20)
-    """folds for out-of-fold scores; each has its own ensemble member"""
-    scaling: Literal["soft", "robust"] = "soft"
+    scaling: ScalingRecipe = "soft"
     """soft: scale, clip softly, then impute; robust: impute, then scale by median and IQR"""
     impute_neighbors: int = Field(25, ge=1)
     """subjects averaged to fill a missing value"""
     impute_donors: int = Field(2048, ge=1)
     """most rows searched for those subjects"""
     hot_deck: bool = True
-    """learn from labelled rows with their gaps copied from one subject, so gaps do not show"""
+    """hot-deck imputation for labelled rows, so that a model cannot learn from their gaps"""
+
+
+class DecisionSettings(Settings):
+    """From probabilities to a stage and a set of stages."""
+
+    calibration: CalibrationKind = "full"
+    """what is fitted to the out-of-fold probabilities: full (a temperature, and a bias for each
+    stage), temperature, or none"""
+    goal: Goal = "kappa"
+    """decision metric, which the choice of stage maximises: kappa, accuracy (the likeliest) or
+    balanced_accuracy"""
+    coverage: float = Field(0.9, ge=0.5, lt=1)
+    """how often the conformal stage_set should hold the true stage, within each stage"""
+
+
+class ModelSettings(DecisionSettings, PreprocessSettings):
+    """What all methods have."""
+
+    method: ClassVar[str]
+    """The name that ``--method`` takes."""
+    title: ClassVar[str]
+    """How a report names the method."""
+
+    folds: int = Field(5, ge=2, le=20)
+    """folds for out-of-fold scores; each has a model of its own"""
+    hidden: Widths = (128, 64, 32)
+    """widths of the encoder's layers; the last is the embedding. With none, the features are"""
+    rounds: int = Field(4, ge=1)
+    """rounds of joint training, each one epoch"""
+    steps: int = Field(10, ge=1)
+    """gradient steps in a round"""
+    learning_rate: float = Field(3e-3, gt=0, le=1)
+    """peak learning rate"""
+    weight_decay: float = Field(0.1, ge=0)
+    """weight decay (lambda 1)"""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        """A field that only changes its default keeps its parent's range and help text."""
+        for parent in cls.__bases__:
+            for name, inherited in getattr(parent, "model_fields", {}).items():
+                cls.model_fields[name].metadata = inherited.metadata
+                cls.model_fields[name].description = inherited.description
+
+
+class MinibatchSettings(ModelSettings):
+    """The methods that step on samples of rows."""
+
+    batch_size: int = Field(256, ge=4)
+    """rows in a joint step"""
+
+
+class GraphSettings(ModelSettings):
+    """Both forms of MATCH-AD."""
+
     feature_weights: bool = True
     """weight each feature by its correlation with the stages"""
     prior: bool = True
-    """seed unlabelled subjects with ridge models and a forest, not uniformly"""
-    hidden: Widths = (128, 64, 32)
-    """widths of the encoder's layers; the last is the embedding. With none, the features are"""
+    """start unlabelled subjects from ridge models and a forest, not from equal probabilities"""
     batch_norm: bool = False
     """normalise batches between layers"""
     corruption: float = Field(0.25, ge=0, lt=1)
@@ -49,34 +93,15 @@ class ModelSettings(Settings):
     symmetric: bool = False
     """symmetric graph (eq. 6 and 7), not a directed one with rows that sum to 1"""
     alpha: float = Field(0.1, ge=0, le=0.99)
-    """weight of the neighbours against a subject's own seed"""
-    calibration: Calibrating = "full"
-    """what is fitted to the out-of-fold answers: full (a temperature, and a bias for each stage),
-    temperature, or none"""
-    goal: Goal = "kappa"
-    """what the choice of stage maximises: kappa, accuracy (the likeliest) or balanced_accuracy"""
-    coverage: float = Field(0.9, ge=0.5, lt=1)
-    """how often stage_set should hold the true stage, within each stage"""
+    """weight of the neighbours against a subject's own initial label"""
     pretrain_epochs: int = Field(0, ge=0)
     """epochs of the autoencoder alone"""
     pretrain_batch_size: int = Field(64, ge=4)
     """rows in a pre-training batch"""
-    rounds: int = Field(4, ge=1)
-    """rounds of joint training"""
-    steps: int = Field(10, ge=1)
-    """gradient steps in a round"""
-    batch_size: int = Field(256, ge=4)
-    """rows in a joint step; the paper method takes the whole cohort instead"""
     tolerance: float = Field(0.0, ge=0, le=1)
     """stop once a round changes the stage of less than this share of rows"""
-    learning_rate: float = Field(3e-3, gt=0, le=1)
-    """peak learning rate"""
-    weight_decay: float = Field(0.1, ge=0)
-    """weight decay (lambda 1)"""
     kl_weight: float = Field(0.0, ge=0)
     """weight of the KL term in L_AE (lambda 2)"""
-    head_weight: float = Field(1.0, ge=0)
-    """weight of a linear head's cross-entropy against the seeds; the paper method has none"""
     propagation_weight: float = Field(1.0, ge=0)
     """weight of L_prop (beta 1)"""
     transport_weight: float = Field(0.1, ge=0)
@@ -84,96 +109,178 @@ class ModelSettings(Settings):
     smoothness_weight: float = Field(0.1, ge=0)
     """weight of L_smooth (beta 3)"""
     entropy: float = Field(0.1, gt=0, le=1)
-    """Sinkhorn regularisation, as a share of the mean cost"""
+    """Sinkhorn's epsilon, as a share of the mean cost"""
     cloud_size: int = Field(32, ge=1, le=2048)
-    """most rows of a stage that enter a Sinkhorn problem"""
+    """most points of a stage that enter a Sinkhorn problem"""
+
+    @model_validator(mode="after")
+    def _without_a_prior(self) -> Self:
+        """Its probabilities are then too flat to calibrate, or to weigh against stage shares."""
+        if self.prior:
+            return self
+        for name, only in ("calibration", "none"), ("goal", "accuracy"):
+            if getattr(self, name) not in (only, type(self).model_fields[name].default):
+                raise ValueError(
+                    f"Without model.prior, which --method paper also lacks, model.{name} "
+                    f"can only be {only}."
+                )
+            vars(self)[name] = only
+        return self
+
+
+class MatchADSettings(GraphSettings, MinibatchSettings):
+    """The default method."""
+
+    method = "matchad"
+    title = "its default method"
+
+    head_weight: float = Field(1.0, ge=0)
+    """weight of a linear head's cross-entropy against the initial labels"""
+
+
+class PaperSettings(GraphSettings):
+    """MATCH-AD as printed (Moayedikia and Fin 2025, arXiv:2512.17276)."""
+
+    method = "paper"
+    title = "MATCH-AD as printed"
+
+    scaling: ScalingRecipe = "robust"
+    impute_neighbors: int = 5
+    impute_donors: int = 8192
+    hot_deck: bool = False
+    feature_weights: bool = False
+    prior: bool = False
+    batch_norm: bool = True
+    corruption: float = 0.0
+    symmetric: bool = True
+    alpha: float = 0.2
+    calibration: CalibrationKind = "none"
+    goal: Goal = "accuracy"
+    pretrain_epochs: int = 100
+    rounds: int = 10
+    steps: int = 1
+    tolerance: float = 0.001
+    learning_rate: float = 1e-3
+    weight_decay: float = 1e-5
+    kl_weight: float = 1e-2
+    smoothness_weight: float = 0.0
+    entropy: float = 0.05
+    cloud_size: int = 256
+
+
+class SSLSettings(MinibatchSettings):
+    """DSSL, its semi-supervised baselines, and their supervised control."""
+
+    calibration: CalibrationKind = "temperature"
+    goal: Goal = "accuracy"
+    hidden: Widths = (128, 64)
+    rounds: int = 10
+    steps: int = 40
+    learning_rate: float = 2e-3
+    weight_decay: float = 0.01
     items: int = Field(15, ge=1)
-    """features to keep: those most correlated with the visible labels"""
+    """number of selected features: those most correlated with the training labels"""
     noise: float = Field(0.1, ge=0)
     """standard deviation of the weak augmentation"""
     average: float = Field(0.99, ge=0, lt=1)
-    """decay of the running average of the weights, which makes the predictions"""
-    threshold: float = Field(0.95, ge=0, le=1)
-    """confidence from which a guess serves as a label (tau)"""
+    """EMA decay of the weights that make the predictions"""
+
+    def encoder_widths(self, n_inputs: int) -> list[list[int]]:
+        """The widths of each encoder, from its input to its embedding."""
+        return [[n_inputs, *self.hidden]]
+
+
+class SupervisedSettings(SSLSettings):
+    method = "supervised"
+    title = "a supervised network"
+
+
+class PseudoLabelSettings(SSLSettings):
+    """The methods that learn from their own predictions."""
+
     unlabelled_weight: float = Field(1.0, ge=0)
-    """weight of the loss on guessed labels"""
-    pair_weight: float = Field(1.0, ge=0)
-    """weight of the pair or contrastive loss"""
+    """weight of the loss on pseudo-labels"""
+
+
+class MixMatchSettings(PseudoLabelSettings):
+    method = "mixmatch"
+    title = "MixMatch, adapted to tables"
+
+
+class ThresholdSettings(PseudoLabelSettings):
+    """Those that keep confident predictions only."""
+
+    threshold: float = Field(0.95, ge=0, le=1)
+    """confidence from which a prediction serves as a pseudo-label (tau)"""
+
+
+class DSSLSettings(ThresholdSettings):
+    method = "dssl"
+    title = "a reconstruction of DSSL"
+
+    threshold: float = 0.9
     difference_weight: float = Field(0.1, ge=0)
     """weight of the regulariser that keeps the two encoders apart (beta)"""
     same_encoders: bool = False
     """give both encoders the same shape"""
 
+    def encoder_widths(self, n_inputs: int) -> list[list[int]]:
+        """The second encoder is deeper and narrower than the first."""
+        first = [n_inputs, *self.hidden]
+        deeper = [n_inputs, *first[-1:] * len(first)]
+        return [first, first if self.same_encoders else deeper]
 
-_PAPER: dict[str, Any] = {
-    "scaling": "robust",
-    "impute_neighbors": 5,
-    "impute_donors": 8192,
-    "hot_deck": False,
-    "feature_weights": False,
-    "prior": False,
-    "batch_norm": True,
-    "corruption": 0.0,
-    "symmetric": True,
-    "alpha": 0.2,
-    "calibration": "none",
-    "goal": "accuracy",
-    "pretrain_epochs": 100,
-    "rounds": 10,
-    "steps": 1,
-    "tolerance": 0.001,
-    "learning_rate": 1e-3,
-    "weight_decay": 1e-5,
-    "kl_weight": 1e-2,
-    "head_weight": 0.0,
-    "smoothness_weight": 0.0,
-    "entropy": 0.05,
-    "cloud_size": 256,
+
+class FixMatchSettings(ThresholdSettings):
+    method = "fixmatch"
+    title = "FixMatch, adapted to tables"
+
+    corruption: float = Field(0.15, ge=0, lt=1)
+    """share of input cells swapped with another subject's"""
+
+
+class SimPLESettings(FixMatchSettings):
+    method = "simple"
+    title = "SimPLE, adapted to tables"
+
+    pair_weight: float = Field(1.0, ge=0)
+    """weight of the pair or contrastive loss"""
+
+
+class ContrastiveSettings(SimPLESettings):
+    """Those whose pair loss is taken through a projection head."""
+
+
+class CCSSLSettings(ContrastiveSettings):
+    method = "ccssl"
+    title = "CCSSL, adapted to tables"
+
+
+class LaSSLSettings(ContrastiveSettings):
+    method = "lassl"
+    title = "LaSSL, adapted to tables"
+
+
+METHODS: dict[str, type[ModelSettings]] = {
+    kind.method: kind
+    for kind in (
+        MatchADSettings,
+        PaperSettings,
+        DSSLSettings,
+        MixMatchSettings,
+        FixMatchSettings,
+        SimPLESettings,
+        CCSSLSettings,
+        LaSSLSettings,
+        SupervisedSettings,
+    )
 }
-_TOWERS: dict[str, Any] = {
-    "feature_weights": False,
-    "prior": False,
-    "calibration": "temperature",
-    "goal": "accuracy",
-    "hidden": (128, 64),
-    "corruption": 0.15,
-    "rounds": 10,
-    "steps": 40,
-    "learning_rate": 2e-3,
-    "weight_decay": 0.01,
+MODEL_FIELDS = {
+    name: field for kind in METHODS.values() for name, field in kind.model_fields.items()
 }
-DEFAULTS: dict[str, dict[str, Any]] = dict.fromkeys(TOWER_METHODS, _TOWERS) | {
-    "matchad": {},
-    "paper": _PAPER,
-    "dssl": _TOWERS | {"threshold": 0.9},
-}
-_SHARED = (
-    "folds scaling impute_neighbors impute_donors hot_deck hidden calibration goal coverage "
-    "rounds steps batch_size learning_rate weight_decay"
-)
-_STRONG = ("fixmatch", "simple", "ccssl", "lassl")
-USED_BY: dict[str, tuple[str, ...]] = (
-    dict.fromkeys(ModelSettings.model_fields, GRAPH_METHODS)
-    | dict.fromkeys(_SHARED.split(), METHODS)
-    | dict.fromkeys(["items", "noise", "average"], TOWER_METHODS)
-    | dict.fromkeys(["difference_weight", "same_encoders"], ("dssl",))
-    | {
-        "corruption": (*GRAPH_METHODS, *_STRONG),
-        "threshold": ("dssl", *_STRONG),
-        "unlabelled_weight": ("dssl", "mixmatch", *_STRONG),
-        "pair_weight": ("simple", "ccssl", "lassl"),
-    }
-)
-"""The methods that each setting has a bearing on."""
+"""Every method's settings, by name."""
 
 
-def used_by(method: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the model settings ``values`` that ``method`` has."""
-    return {name: value for name, value in values.items() if method in USED_BY[name]}
-
-
-def in_effect(method: str, settings: ModelSettings) -> ModelSettings:
-    """Uniform seeds keep probabilities too flat to calibrate, or to weigh against stage shares."""
-    if settings.prior or method in TOWER_METHODS:
-        return settings
-    return settings.model_copy(update={"calibration": "none", "goal": "accuracy"})
+def methods_with(setting: str) -> list[str]:
+    """The methods that have a setting of this name."""
+    return [method for method, kind in METHODS.items() if setting in kind.model_fields]

@@ -1,1 +1,1 @@
-"""Masks, folds, the DataModule and the LightningModule."""
+"""The DataModule, the LightningModules and the Trainer."""

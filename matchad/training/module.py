@@ -1,173 +1,238 @@
-"""The LightningModule of MATCH-AD."""
+"""The LightningModules of MATCH-AD (Moayedikia and Fin 2025): by default, and as printed.
+
+Both minimise eq. 13, ``L_AE + beta_1 L_prop + beta_2 L_OT + beta_3 L_smooth``, by alternating
+between the labels, the transport plans and the weights within each step.
+"""
 
 from contextlib import nullcontext
+from copy import deepcopy
+from typing import Any
 
 import torch
-from torch import Tensor
+from pytorch_lightning import Callback
+from pytorch_lightning.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
 
-from matchad.inference.weights import GraphWeights
-from matchad.nn import objective
-from matchad.nn.graph import Graph, KNNGraph, Propagation
-from matchad.nn.network import Autoencoder, Linear
+from matchad.crossfit.data import TrainingData
+from matchad.crossfit.outputs import MemberOutputs, propagate_members
+from matchad.inference.classifiers import GraphClassifier
+from matchad.nn.graph import KNNGraph, Propagation
+from matchad.nn.network import Autoencoder, Linear, in_mode
+from matchad.nn.objective import (
+    autoencoder_loss,
+    cross_entropy,
+    normalised,
+    smoothness,
+    unit_variance,
+)
 from matchad.nn.transport import StageTransport
+from matchad.randomness import torch_stream
+from matchad.settings.model import GraphSettings, MatchADSettings
 from matchad.training.base import CohortModule, check_finite
-from matchad.training.datamodule import Batch, CohortDataModule
-from matchad.training.optimizer import frozen, hand_over
-from matchad.training.randomness import torch_stream
-from matchad.training.staging import Staging, stage_cohort
+from matchad.training.batches import GraphBatch, PretrainingBatch
+from matchad.training.callbacks import LabelChangeStopping
+from matchad.training.optimizer import copy_pretrained_weights, frozen
 
 _BATCH_HOPS = 3
 
 
-class MatchADModule(CohortModule):
-    """Algorithm 5, by default or as printed."""
+class GraphModule(CohortModule):
+    """The layers of MATCH-AD, its pre-training, and its pass over the whole cohort."""
 
-    settled: Tensor
+    settings: GraphSettings
+    converged: Tensor
+    """[n_members]: those whose labels have stopped changing, and which train no further."""
 
-    def __init__(self, data: CohortDataModule) -> None:
-        super().__init__(data)
-        self.printed = data.settings.method == "paper"
-        self.graph = KNNGraph(self.parts.k, self.parts.symmetric)
-        self.propagation = Propagation(self.parts.alpha)
-        stages = len(data.cohort.stages)
-        self.transport = StageTransport(stages, self.parts.entropy, self.parts.cloud_size)
+    def __init__(self, **hyper_parameters: Any) -> None:
+        super().__init__(**hyper_parameters)
+        settings = self.settings
+        n_members = self.hparams["n_members"]
+        n_stages = len(self.hparams["stages"])
+        generator = torch_stream(self.hparams["seed"], "weights")
+        batch_norm = settings.batch_norm
+        self.widths = [self.hparams["n_features"], *settings.hidden]
+        self.autoencoder = Autoencoder(n_members, self.widths, generator, batch_norm=batch_norm)
+        self.head = Linear(n_members, self.widths[-1], n_stages, generator)
+        # Pre-training sees no label, so one network does it for all members.
+        self.pretrained = None
+        if settings.pretrain_epochs:
+            self.pretrained = Autoencoder(1, self.widths, generator, batch_norm=batch_norm)
+        self.graph = KNNGraph(settings.k, settings.symmetric)
+        self.propagation = Propagation(settings.alpha)
+        self.transport = StageTransport(n_stages, settings.entropy, settings.cloud_size)
+        self.register_buffer("converged", torch.zeros(n_members, dtype=torch.bool))
         self.term_weights = {
             "autoencoder": 1.0,
-            "propagation": self.parts.propagation_weight,
-            "transport": self.parts.transport_weight,
-            "smoothness": self.parts.smoothness_weight,
-            "head": self.parts.head_weight,
+            "propagation": settings.propagation_weight,
+            "transport": settings.transport_weight,
+            "smoothness": settings.smoothness_weight,
         }
 
-    def configure_model(self) -> None:
-        members, features = self.data.views.feature_weights.shape
-        generator = torch_stream(self.data.settings.seed, "weights")
-        widths = [features, *self.parts.hidden]
-        shape = widths, self.parts.batch_norm, generator
-        self.autoencoder = Autoencoder(members, *shape)
-        self.head = Linear(members, widths[-1], self.transport.stages, generator)
-        # Pre-training sees no label, so one network does it for all members.
-        self.pretrained = Autoencoder(1, *shape) if self.parts.pretrain_epochs else None
-        self.register_buffer("settled", torch.zeros(members, dtype=torch.bool))
+    def reconstruct(
+        self, network: Autoencoder, x: Tensor, x_corrupt: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The embedding of ``x_corrupt``, and L_AE (eq. 5) against ``x``."""
+        z, reconstruction = network(x_corrupt)
+        return z, autoencoder_loss(x, reconstruction, z, self.settings.kl_weight)
 
-    def terms(self, batch: Batch, step: int) -> dict[str, Tensor]:
-        return self.pretraining_terms(batch) if self.pretraining else self.joint_terms(batch)
-
-    def update(self, optimizer: torch.optim.Optimizer, step: int) -> None:
-        stopping = self.parts.tolerance > 0 and not self.pretraining
-        with frozen(self.autoencoder, self.settled) if stopping else nullcontext():
-            optimizer.step()
-
-    def pretraining_terms(self, batch: Batch) -> dict[str, Tensor]:
+    def pretraining_step(self, batch: PretrainingBatch) -> None:
         """Algorithm 2."""
         assert self.pretrained is not None
-        _, error = self._autoencode(self.pretrained, self.data.prepared.x[batch.rows], 1.0)
-        return {"autoencoder": error}
+        _, error = self.reconstruct(self.pretrained, batch.x, batch.x_corrupt)
+        self.descend({"autoencoder": error})
 
-    def joint_terms(self, batch: Batch) -> dict[str, Tensor]:
-        """Eq. 13: embed, propagate over the batch's graph, then transport between its stages."""
-        views = self.data.views
-        inputs = self.data.inputs(batch.rows)
-        z, error = self._autoencode(self.autoencoder, inputs, views.feature_weights[:, None])
-        graph = self.graph(z)
-        seeds = views.seeds.take_along_dim(batch.rows[..., None], dim=1)
-        if self.printed:
-            f, terms = self._fixed_point(graph, seeds)
-        else:
-            f, terms = self._recover_labels(graph, seeds, batch, z)
-        terms["autoencoder"] = error
-        if self.data.cohort.stages.ordered:
-            clouds = z if self.printed else objective.unit_variance(z)
-            costs = self.transport(clouds, f.argmax(-1), self.generator)
-            terms["transport"] = costs.sum(1) if self.printed else costs.mean(1)
-            for name, cost in zip(self.data.cohort.stages.names, costs.detach().T, strict=False):
-                self._logs[f"wasserstein/from_{name}"].append(cost)
-        return terms
+    def transport_costs(self, z: Tensor, stage: Tensor, generator: torch.Generator) -> Tensor:
+        """The Sinkhorn cost [n_members, n_stages - 1] from each stage to the next (Algorithm 4)."""
+        costs: Tensor = self.transport(z, stage, generator)
+        for name, cost in zip(self.hparams["stages"], costs.T, strict=False):
+            self.log_mean(f"wasserstein/from_{name}", cost)
+        return costs
 
-    def _autoencode(
-        self, network: Autoencoder, clean: Tensor, weights: Tensor | float
-    ) -> tuple[Tensor, Tensor]:
-        x, target = self.data.prepared.x, clean * weights
-        noisy = target
-        if self.parts.corruption:
-            cells = torch.rand(clean.shape[1:], generator=self.generator, device=x.device)
-            donors = torch.randint(
-                len(x), clean.shape[1:2], generator=self.generator, device=x.device
-            )
-            noisy = clean.lerp(x[donors], (cells < self.parts.corruption).to(x)).mul_(weights)
-        z, decoded = network(noisy)
-        error = objective.autoencoder_loss(target, decoded, z, self.parts.kl_weight)
-        return z, error if self.printed else error / x.shape[1]
+    def descend(self, terms: dict[str, Tensor]) -> None:
+        may_have_converged = self.settings.tolerance > 0 and not self.pretraining
+        with frozen(self.autoencoder, self.converged) if may_have_converged else nullcontext():
+            super().descend(terms)
 
-    def _fixed_point(self, graph: Graph, seeds: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """As printed: F is held at its fixed point, and L_prop is its residual."""
-        with torch.no_grad():
-            f = self.propagation(graph, seeds, self.propagation.steps_for(1e-7))
-        residual = (f - self.propagation.step(graph, seeds, f)).square().sum((1, 2))
-        return f, {"propagation": residual, "smoothness": objective.smoothness(graph, f)}
-
-    def _recover_labels(
-        self, graph: Graph, seeds: Tensor, batch: Batch, z: Tensor
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """L_prop is the cross-entropy of labels that Y lacks and the graph must supply."""
-        count = batch.labelled
-        withheld = (batch.rows[..., None] == batch.rows[:, None, :count]).any(-1, keepdim=True)
-        f = objective.normalised(self.propagation(graph, seeds * ~withheld, _BATCH_HOPS), 1e-4)
-        guess = self.head(z).log_softmax(-1)
-        return torch.where(withheld, seeds, f), {
-            "propagation": objective.cross_entropy(f[:, :count].log(), seeds[:, :count]),
-            "smoothness": objective.smoothness(graph, f) / (len(graph.weights) / len(f)),
-            "head": objective.cross_entropy(guess[:, :count], seeds[:, :count])
-            + objective.cross_entropy(guess[:, count:], seeds[:, count:]),
-        }
-
-    def stage_rows(self, rows: Tensor) -> Staging:
-        views = self.data.views.take(rows)
-        # Batch normalisation takes its statistics from all rows together.
-        chunks = self.chunks(rows, len(rows)) if self.parts.batch_norm else self.chunks(rows)
-        encoder, weights = self.autoencoder.encoder.train(), views.feature_weights[:, None]
-        z = torch.cat([encoder(self.data.inputs(own) * weights) for own in chunks], dim=1)
-        check_finite(z)
-        return stage_cohort(z, views, self.parts, self.data.team)
-
-    def kept_weights(self) -> GraphWeights:
-        views, weights = self.data.views, self.autoencoder.encoder.state_dict()
-        encoder = {name: values[-1:] for name, values in weights.items()}
-        return GraphWeights(views.feature_weights[-1], encoder, views.prior)
-
-    def glance(self) -> Staging:
-        # A sample's statistics must not replace the cohort's in batch normalisation.
-        return self.staging().take(self.data.watched) if self._whole else super().glance()
-
-    @property
-    def _whole(self) -> bool:
-        return self.parts.tolerance > 0 or self.parts.batch_norm
-
-    def _likeliest(self) -> Tensor:
-        """[members, rows]: all rows for the stopping rule, and else those that the logs follow."""
-        return (self.staging() if self._whole else self.glance()).raw.argmax(-1)
-
-    @property
-    def _watching(self) -> bool:
-        """Whether rounds end with a pass over a graph, for the stopping rule or a logger."""
-        return not self.pretraining and (self.parts.tolerance > 0 or self.logger is not None)
-
-    def on_train_epoch_start(self) -> None:
-        super().on_train_epoch_start()
-        if self.pretrained is not None and self.current_epoch == self.parts.pretrain_epochs:
-            hand_over(self.pretrained, self.autoencoder, self.trainer.optimizers[0])
-        if self._watching and self.current_epoch:
-            self._before = self._likeliest()
-        elif self._watching:  # before any training, the seeds are all that there is to change
-            self._before = self.data.views.seeds.argmax(-1)
-            if not self._whole:
-                self._before = self._before[:, self.data.watched]
+    def configure_callbacks(self) -> list[Callback]:
+        return [*super().configure_callbacks(), LabelChangeStopping()]
 
     def on_train_epoch_end(self) -> None:
-        if self._watching:
-            changes = (self._likeliest() != self._before).float().mean(1)
-            # Each member stops on its own, or its fold's labels would steer it through the others.
-            self.settled |= changes < self.parts.tolerance
-            self.trainer.should_stop |= bool(self.settled.all())
-            self._logs["label_changes"].append(changes[-1])
+        if self.pretrained is not None and self.current_epoch + 1 == self.pretrain_epochs:
+            copy_pretrained_weights(self.pretrained, self.autoencoder, self.trainer.optimizers[0])
         super().on_train_epoch_end()
+
+    @property
+    def prediction_network(self) -> nn.Module:
+        return self.autoencoder.encoder
+
+    @property
+    def needs_whole_cohort(self) -> bool:
+        # A sample's statistics must not replace the cohort's in batch normalisation.
+        return self.settings.tolerance > 0 or self.settings.batch_norm
+
+    def embed(self, x: Tensor) -> Tensor:
+        with in_mode(self.autoencoder.encoder, training=False):
+            z: Tensor = self.autoencoder.encoder(x)
+        return z
+
+    @torch.no_grad()
+    def transduce(self, data: TrainingData, rows: Tensor) -> MemberOutputs:
+        # Batch normalisation takes its statistics from all rows together, and keeps them.
+        chunks = self.input_chunks(data, rows, whole=self.settings.batch_norm)
+        with in_mode(self.autoencoder.encoder, training=True):
+            z = torch.cat([self.autoencoder.encoder(x) for x in chunks], dim=1)
+        check_finite(z)
+        return propagate_members(
+            z,
+            data.y0[:, rows],
+            knn=self.graph,
+            propagation=self.propagation,
+            context=data.context,
+            train_mask=data.train_mask if len(rows) == len(data.cohort) else None,
+        )
+
+    def with_graph(self, **changes: float) -> "GraphModule":
+        """A copy that stages with another ``k`` or ``alpha``, over the same trained networks."""
+        settings = self.settings.model_copy(update=changes)
+        if settings == self.settings:
+            return self
+        other = deepcopy(self)
+        other.attach(self.training_data)
+        other.settings = settings
+        other.graph.k = settings.k
+        other.propagation.alpha = settings.alpha
+        return other
+
+    def classifier(self) -> GraphClassifier:
+        return GraphClassifier(
+            state_dict=self.final_state_dict(),
+            n_stages=len(self.hparams["stages"]),
+            widths=self.widths,
+            batch_norm=self.settings.batch_norm,
+            prior=self.training_data.prior,
+            k=self.settings.k,
+            alpha=self.settings.alpha,
+        )
+
+
+class MatchADModule(GraphModule):
+    """The default method: eq. 13 on batches, with labels that the graph must recover."""
+
+    settings: MatchADSettings
+
+    def __init__(self, **hyper_parameters: Any) -> None:
+        super().__init__(**hyper_parameters)
+        self.term_weights["head"] = self.settings.head_weight
+
+    def training_step(self, batch: GraphBatch | PretrainingBatch, batch_idx: int) -> None:
+        if isinstance(batch, PretrainingBatch):
+            return self.pretraining_step(batch)
+        y0 = batch.y0
+        n = batch.n_labelled
+        terms = {}
+
+        # 1. Embed.
+        z, terms["autoencoder"] = self.reconstruct(self.autoencoder, batch.x, batch.x_corrupt)
+
+        # 2. Propagate over the batch's kNN graph, with the first n labels withheld.
+        graph = self.graph(z)
+        f = normalised(self.propagation(graph, y0 * ~batch.withheld, _BATCH_HOPS), floor=1e-4)
+        log_p = self.head(z).log_softmax(-1)
+        terms["propagation"] = cross_entropy(f[:, :n].log(), y0[:, :n])
+        terms["smoothness"] = smoothness(graph, f) / (len(graph.weights) / len(f))
+        terms["head"] = cross_entropy(log_p[:, :n], y0[:, :n])
+        terms["head"] = terms["head"] + cross_entropy(log_p[:, n:], y0[:, n:])
+
+        # 3. Transport each stage onto the next, at a scale that the encoder cannot shrink.
+        if self.hparams["ordered"]:
+            stage = torch.where(batch.withheld, y0, f).argmax(-1)
+            costs = self.transport_costs(unit_variance(z), stage, batch.generator)
+            terms["transport"] = costs.mean(1)
+
+        # 4. Descend on eq. 13.
+        return self.descend(terms)
+
+    def reconstruct(
+        self, network: Autoencoder, x: Tensor, x_corrupt: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """L_AE is a mean over the features, so that a table's width does not weigh it."""
+        z, error = super().reconstruct(network, x, x_corrupt)
+        return z, error / x.shape[-1]
+
+
+class PaperModule(GraphModule):
+    """Algorithm 5 as printed: each step takes the whole cohort, with F at its fixed point."""
+
+    def training_step(self, batch: GraphBatch | PretrainingBatch, batch_idx: int) -> None:
+        if isinstance(batch, PretrainingBatch):
+            return self.pretraining_step(batch)
+        terms = {}
+
+        # 1. Embed.
+        z, terms["autoencoder"] = self.reconstruct(self.autoencoder, batch.x, batch.x_corrupt)
+
+        # 2. Propagate until F settles. L_prop is its residual, and so nearly 0.
+        graph = self.graph(z)
+        with torch.no_grad():
+            f = self.propagation(graph, batch.y0, self.propagation.steps_for(1e-7))
+        terms["propagation"] = (f - self.propagation.step(graph, batch.y0, f)).square().sum((1, 2))
+        terms["smoothness"] = smoothness(graph, f)
+
+        # 3. Transport each stage onto the next.
+        if self.hparams["ordered"]:
+            terms["transport"] = self.transport_costs(z, f.argmax(-1), batch.generator).sum(1)
+
+        # 4. Descend on eq. 13.
+        return self.descend(terms)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        """Adam with an L2 penalty, at a rate that falls during pre-training."""
+        optimizer = torch.optim.Adam(
+            self.parameters(),
+            lr=self.settings.learning_rate,
+            weight_decay=self.settings.weight_decay,
+            fused=True,
+        )
+        self.schedule = self.plan_steps()
+        return [optimizer], [LambdaLR(optimizer, self.schedule.step_decay)]

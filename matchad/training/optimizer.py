@@ -1,28 +1,48 @@
-"""The optimiser's schedule, and the two things that it does to members."""
+"""The learning rate's schedules, and the two things that the optimiser does to members."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from matchad.settings import FitSettings
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """The steps of a run, and the learning rate at each as a share of its peak."""
+
+    pretrain_epochs: int = 0
+    steps_per_pretraining_epoch: int = 0
+    n_joint_steps: int
+
+    @property
+    def n_pretraining_steps(self) -> int:
+        return self.pretrain_epochs * self.steps_per_pretraining_epoch
+
+    def progress(self, step: float) -> float:
+        """The share of the joint steps that lies before ``step``."""
+        return min(1, (step - self.n_pretraining_steps) / self.n_joint_steps)
+
+    def step_decay(self, step: int) -> float:
+        """Algorithm 2, line 21: 5% less after each ten epochs of pre-training."""
+        epoch = step // max(1, self.steps_per_pretraining_epoch)
+        return float(0.95 ** (min(epoch, self.pretrain_epochs) // 10))
+
+    def warm_up_then_cosine(self, step: int) -> float:
+        """After any pre-training, a linear rise over a tenth of the steps, and a cosine to 0."""
+        if step < self.n_pretraining_steps:
+            return self.step_decay(step)
+        done = self.progress(step + 0.5)
+        return min(10 * done, (1 + math.cos(math.pi * done)) / 2)
 
 
-def learning_rate(settings: FitSettings, epoch: int, step: int) -> float:
-    """A function of position alone, so that a resumed run needs no scheduler state."""
-    model = settings.model
-    if settings.method == "paper" or epoch < model.pretrain_epochs:  # Algorithm 2, line 21
-        return model.learning_rate * 0.95 ** (min(epoch, model.pretrain_epochs) // 10)
-    joint_steps = (epoch - model.pretrain_epochs) * model.steps + step
-    done = (joint_steps + 0.5) / (model.rounds * model.steps)
-    return model.learning_rate * min(10 * done, (1 + math.cos(math.pi * done)) / 2)
-
-
-def hand_over(single: nn.Module, ensemble: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+def copy_pretrained_weights(
+    single: nn.Module, members: nn.Module, optimizer: torch.optim.Optimizer
+) -> None:
     """Start every member from one pre-trained network, with its optimiser's moments."""
-    for source, target in zip(single.parameters(), ensemble.parameters(), strict=True):
+    for source, target in zip(single.parameters(), members.parameters(), strict=True):
         target.detach().copy_(source)
         optimizer.state[target] = {
             name: (value.expand_as(target) if value.ndim else value).clone()
@@ -32,7 +52,7 @@ def hand_over(single: nn.Module, ensemble: nn.Module, optimizer: torch.optim.Opt
 
 @contextmanager
 def frozen(network: nn.Module, members: Tensor) -> Iterator[None]:
-    """Undo whatever the block does to the marked members' parameters."""
+    """Undo whatever the block does to the parameters of the marked ``members`` [n_members]."""
     before = [parameter.detach().clone() for parameter in network.parameters()]
     yield
     for parameter, old in zip(network.parameters(), before, strict=True):

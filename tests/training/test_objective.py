@@ -8,31 +8,28 @@ from pytorch_lightning import Callback
 from scipy.spatial.distance import cdist
 from scipy.special import log_softmax, rel_entr
 
-from matchad.cohort.arrays import cohort_of
-from matchad.settings import FitSettings
-from matchad.training.datamodule import CohortDataModule
-from matchad.training.fit import module_for, run_trainer
+from matchad.training.fit import fit, module_for
 
 
-def data_for(xy, method="matchad", **model):
-    settings = FitSettings(method=method, model=model, trainer={"accelerator": "cpu"})
-    return CohortDataModule(cohort_of(*xy), settings)
-
-
-def untrained(xy, method="matchad", **model):
-    data = data_for(xy, method, **model)
-    data.setup("fit")
+def untrained(data):
+    """A new module, and its first batch of joint training."""
     module = module_for(data)
-    module.configure_model()
-    return module, data.batches(module.parts.pretrain_epochs)[0]
+    loader = data.train_dataloader()
+    loader.set_epoch(module.pretrain_epochs)
+    return module, next(iter(loader))
 
 
-def inputs(module, batch):
+def terms_of(module, batch):
+    """What ``training_step`` would descend on."""
+    module.descend = lambda terms: terms
+    return module.training_step(batch, 0)
+
+
+def inputs(batch):
     """The clean features, the initial labels and the withheld rows, of the final member."""
-    views, rows = module.data.views, batch.rows[-1]
-    x = module.data.inputs(batch.rows)[-1] * views.feature_weights[-1]
-    withheld = np.isin(rows, rows[: batch.labelled])
-    return x.double().numpy(), views.seeds[-1, rows].double().numpy(), withheld
+    x = batch.x[-1].double().numpy()
+    withheld = (x[:, None] == x[: batch.n_labelled]).all(2).any(1)
+    return x, batch.y0[-1].double().numpy(), withheld
 
 
 def forward(network, x):
@@ -73,8 +70,8 @@ def transport_costs(z, stage, entropy):
 
 
 def default_terms(module, batch):
-    x, y0, withheld = inputs(module, batch)
-    n = batch.labelled
+    x, y0, withheld = inputs(batch)
+    n = batch.n_labelled
     z = forward(module.autoencoder.encoder, x)
     w = affinities(z, k=15)
     f = known = y0 * ~withheld[:, None]
@@ -94,7 +91,7 @@ def default_terms(module, batch):
 
 
 def paper_terms(module, batch):
-    x, y0, _ = inputs(module, batch)
+    x, y0, _ = inputs(batch)
     z = forward(module.autoencoder.encoder, x)
     w = affinities(z, k=15)
     w = np.maximum(w, w.T)
@@ -117,34 +114,34 @@ WHOLE_CLOUDS = {"corruption": 0, "cloud_size": 256}
 @pytest.mark.parametrize(
     ("method", "by_hand"), [("matchad", default_terms), ("paper", paper_terms)]
 )
-def test_the_terms_equal_those_worked_by_hand(xy, method, by_hand):
-    module, batch = untrained(xy, method, **WHOLE_CLOUDS)
-    found = {name: term[-1].item() for name, term in module.joint_terms(batch).items()}
+def test_the_terms_equal_those_worked_by_hand(data_for, method, by_hand):
+    module, batch = untrained(data_for(method, **WHOLE_CLOUDS))
+    found = {name: term[-1].item() for name, term in terms_of(module, batch).items()}
     expected = by_hand(module, batch)
     assert found.pop("transport") == pytest.approx(expected.pop("transport"), rel=0.02)
     assert found == pytest.approx(expected, rel=1e-3, abs=1e-8)
 
 
 @pytest.mark.parametrize("term", ["autoencoder", "propagation", "transport", "smoothness", "head"])
-def test_steps_on_one_term_lower_it_through_every_members_encoder(xy, term):
-    module, batch = untrained(xy, **WHOLE_CLOUDS)
+def test_steps_on_one_term_lower_it_through_every_members_encoder(data_for, term):
+    module, batch = untrained(data_for(**WHOLE_CLOUDS))
     before = default_terms(module, batch)[term]
     optimizer = torch.optim.Adam(module.autoencoder.encoder.parameters(), lr=1e-3)
     for _ in range(10):
         optimizer.zero_grad()
-        module.joint_terms(batch)[term].sum().backward()
+        terms_of(module, batch)[term].sum().backward()
         optimizer.step()
     assert module.term_weights[term] > 0
     assert (module.autoencoder.encoder[0].weight.grad.norm(dim=(1, 2)) > 1e-5).all()
     assert default_terms(module, batch)[term] < 0.99 * before
 
 
-def test_the_encoder_sees_a_quarter_of_the_cells_swapped(xy):
-    module, batch = untrained(xy)
+def test_the_encoder_sees_a_quarter_of_the_cells_swapped(data_for):
+    module, batch = untrained(data_for())
     seen = []
     module.autoencoder.encoder.register_forward_pre_hook(lambda _, x: seen.append(x[0]))
-    module.joint_terms(batch)
-    swapped = ~np.isclose(seen[0][-1], inputs(module, batch)[0], atol=1e-5)
+    terms_of(module, batch)
+    swapped = ~np.isclose(seen[0][-1], inputs(batch)[0], atol=1e-5)
     assert 0.18 < swapped.mean() < 0.26  # a category can be swapped for the same one
 
 
@@ -156,25 +153,25 @@ class Rates(Callback):
         self.rates.append(optimizer.param_groups[0]["lr"])
 
 
-def test_the_learning_rate_warms_up_and_then_follows_a_cosine(xy):
-    run_trainer(data_for(xy, rounds=2, steps=10, learning_rate=0.01), [seen := Rates()])
+def test_the_learning_rate_warms_up_and_then_follows_a_cosine(data_for):
+    fit(data_for(rounds=2, steps=10, learning_rate=0.01), callbacks=[seen := Rates()])
     expected = {0: 0.0025, 1: 0.0075, 2: 0.0096194, 10: 0.0046077, 19: 0.0000154}
     assert {step: seen.rates[step] for step in expected} == pytest.approx(expected, abs=1e-7)
 
 
-def test_the_papers_learning_rate_falls_every_ten_epochs_of_pretraining(xy):
+def test_the_papers_learning_rate_falls_every_ten_epochs_of_pretraining(data_for):
     model = {"pretrain_epochs": 21, "pretrain_batch_size": 100, "rounds": 2, "tolerance": 0}
-    run_trainer(data_for(xy, "paper", **model), [seen := Rates()])
+    fit(data_for("paper", **model), callbacks=[seen := Rates()])
     assert seen.rates == pytest.approx([1e-3] * 20 + [0.95e-3] * 20 + [0.9025e-3] * 4)
 
 
-def test_every_member_starts_from_the_pretrained_network(xy):
+def test_every_member_starts_from_the_pretrained_network(data_for):
     seen = {}
 
     class Starts(Callback):
         def on_train_batch_start(self, trainer, module, batch, batch_idx):
             if batch_idx == 0 and trainer.current_epoch in (0, 10):
-                x = module.data.prepared.x.double().numpy()
+                x = module.training_data.preprocessed.x.double().numpy()
                 decoded = forward(
                     module.autoencoder.decoder, forward(module.autoencoder.encoder, x)
                 )
@@ -184,6 +181,6 @@ def test_every_member_starts_from_the_pretrained_network(xy):
                     bool((weights == module.pretrained.encoder[0].weight).all()),
                 )
 
-    run_trainer(data_for(xy, "paper", pretrain_epochs=10, rounds=1), [Starts()])
+    fit(data_for("paper", pretrain_epochs=10, rounds=1), callbacks=[Starts()])
     assert seen[10][1] and not seen[0][1]
     assert seen[10][0] < 0.5 * seen[0][0]

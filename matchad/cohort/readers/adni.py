@@ -88,7 +88,8 @@ def _age_of(sheet: Sheet) -> float:
 
 def _with_visits(study: Study, sheet: Sheet, rows: pd.DataFrame) -> pd.DataFrame:
     """The rows that have a visit and a value, indexed by person and visit."""
-    code, account = rows["code"], study.account
+    code = rows["code"]
+    account = study.account
     screening = code.isin(_SCREENING)
     visit = code.where(code.str.fullmatch(_LATER)).str.replace(r"^m(\d)$", r"m0\1", regex=True)
     rows = rows.assign(
@@ -135,7 +136,8 @@ def _join(study: Study, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """All visits, each with one row of each kind of table. A diagnosis dates its visit."""
     dating = sorted(tables.values(), key=lambda rows: "label" not in rows)
     rows = pd.concat(_best_first(table)[["date"]] for table in dating).groupby(_VISIT).first()
-    window, account = study.settings.window, study.account
+    window = study.settings.window
+    account = study.account
     for names, table in tables.items():
         far = (table["date"] - rows["date"].reindex(table.index)).dt.days.abs() > window
         account.count("far_from_visit", far.sum(), files=names, window=window)

@@ -89,7 +89,8 @@ def table_name(sheet: Sheet) -> str:
 
 def read_table(study: Study, sheet: Sheet, kind: str) -> pd.DataFrame | None:
     """The table's features, with ``person``, ``code`` and ``date``. None if it has none wanted."""
-    found, labelled = study.offered(sheet, kind), kind in ("merge", "diagnosis")
+    found = study.offered(sheet, kind)
+    labelled = kind in ("merge", "diagnosis")
     derived = [e for e in study.entries if e.name == _DERIVED.get(kind) and study.wants(e)]
     named = [name for name in (study.settings.label, study.settings.site) if name]
     if not (found or labelled or derived or Header(sheet.columns).find(*named)):

@@ -70,7 +70,8 @@ class _Body:
         wanted = [str(i) for i in positions]
         spare = [str(i) for i in range(named, self.width)]  # after a trailing delimiter
         odd: dict[int, str] = {}  # the text of each line that has another length
-        line, last_filled = self.header[0] + 1, 0
+        line = self.header[0] + 1
+        last_filled = 0
         for table, ends in self._tables([*wanted, *spare], rows, odd):
             # Arrow numbers only the rows that it skips, and the others fill the gaps.
             lines = np.setdiff1d(line + np.arange(len(table) + len(odd)), list(odd), True)
@@ -135,7 +136,8 @@ class _Body:
 
     def _mend(self, odd: dict[int, str], last_regular: int) -> dict[int, list[str]]:
         """A row of another length is fine if all that is extra is empty, or if it is a footer."""
-        width, mended = len(self.header[1]), {}
+        width = len(self.header[1])
+        mended = {}
         for line, text in odd.items():
             try:
                 source = io.StringIO(text, newline="")

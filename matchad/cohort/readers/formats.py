@@ -75,7 +75,8 @@ def _open_parquet(path: Path) -> Sheet:
         raise InputError(f"{path} is not a Parquet file, or it is damaged.") from None
 
     def body(positions: list[int], rows: int) -> Iterator[pd.DataFrame]:
-        wanted, line = [names[i] for i in positions], 1
+        wanted = [names[i] for i in positions]
+        line = 1
         try:
             with pyarrow.parquet.ParquetFile(path, pre_buffer=False) as file:
                 for batch in file.iter_batches(rows, columns=wanted):

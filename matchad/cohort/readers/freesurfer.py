@@ -26,12 +26,15 @@ def kind_of(sheet: Sheet) -> str | None:
 
 def read_freesurfer(sheet: Sheet, account: Account) -> pd.DataFrame:
     """The measures under today's names, after a column ``SCAN_ID``."""
-    kind, cells = str(kind_of(sheet)), sheet.read()
+    kind = str(kind_of(sheet))
+    cells = sheet.read()
     ids = cells.pop(sheet.columns[0]).str.strip()
     if ids.str.fullmatch(_REGION).any():  # written with --transpose
-        ids, cells = cells.columns.to_series(), cells.set_axis(ids.tolist()).T
+        cells = cells.set_axis(ids.tolist()).T
+        ids = cells.index.to_series()
         places = pd.Index([f"1 of {sheet.name}, under {name}" for name in ids], name="line")
-        ids, cells = ids.set_axis(places), cells.set_axis(places)
+        ids = ids.set_axis(places)
+        cells = cells.set_axis(places)
     cells = cells.rename(columns=lambda name: _name(name, kind))
     cells = cells.loc[:, ~cells.columns.duplicated()]
 
@@ -40,7 +43,8 @@ def read_freesurfer(sheet: Sheet, account: Account) -> pd.DataFrame:
     for name in cells.columns:
         if re.search(_NAMES["never_zero"], name) or not kind.startswith("aseg"):
             absent = cells[name].str.fullmatch(r"\s*0+(?:[.,]0*)?\s*")
-            zeros[name], cells[name] = int(absent.sum()), cells[name].mask(absent, "")
+            zeros[name] = int(absent.sum())
+            cells[name] = cells[name].mask(absent, "")
     account.count_by("zeros", zeros, file=sheet.name)
 
     ids = ids.str.replace(r"^.*[/\\](?=.)|/$", "", regex=True)

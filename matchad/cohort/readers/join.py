@@ -65,9 +65,11 @@ def _stack(parts: list[Part], named: list[str], account: Account) -> Part:
 def _join(left: Part, right: Part, named: list[str], account: Account) -> Part:
     """Keep every row of both. A column that both have must agree wherever both have a value."""
     pairing = pair_rows(left, right, named)
-    i, j = pairing.left, pairing.right
+    i = pairing.left
+    j = pairing.right
     index = pd.Index(np.where(i >= 0, left.cells.index[i], right.cells.index[j]), name="line")
-    cells, more = _take(left.cells, i, index), _take(right.cells, j, index)
+    cells = _take(left.cells, i, index)
+    more = _take(right.cells, j, index)
     for ours, theirs in pairing.columns.items():
         cells[ours] = cells[ours].mask(i < 0, more.pop(theirs))
     ids = cells[next(iter(pairing.columns))]
@@ -82,7 +84,8 @@ def _join(left: Part, right: Part, named: list[str], account: Account) -> Part:
 
     source = pd.Series(np.where(j >= 0, right.cells.index[j], ""))
     for ours, theirs in match(cells.columns, more.columns).items():
-        mine, other = normalise_values(cells[ours]), normalise_values(more[theirs])
+        mine = normalise_values(cells[ours])
+        other = normalise_values(more[theirs])
         clash = mine.notna() & other.notna() & (mine != other)
         if not clash.any() or _may_differ(right, theirs):
             cells[ours] = cells[ours].mask(mine.isna(), more.pop(theirs))

@@ -48,7 +48,8 @@ def read_nacc(sheets: Sequence[Sheet], settings: ReadSettings, needed: Collectio
     study = Study(entries, settings, Decoder(_SENTINELS), covariates=("NACCAGE", "SEX"))
     study.check_options(sheets)
     visits = _read_visits(study, files["visit"], dated=len(files) > 1)
-    scans, samples = _read_scans(study, files, needed), _read_samples(study, files.get("csf"))
+    scans = _read_scans(study, files, needed)
+    samples = _read_samples(study, files.get("csf"))
 
     rows = visits if scans is None else _scans_with_visits(study, scans, visits)
     if samples is not None:
@@ -202,10 +203,12 @@ def _count_unmatched_ids(study: Study, rows: pd.DataFrame, visits: pd.DataFrame,
 
 def _scans_with_visits(study: Study, scans: pd.DataFrame, visits: pd.DataFrame) -> pd.DataFrame:
     """A row per scan. One without a near visit is unlabelled, and keeps only lasting traits."""
-    account, window = study.account, study.settings.window
+    account = study.account
+    window = study.settings.window
     _count_unmatched_ids(study, scans, visits, "scans")
     near = _nearest(scans["person"], scans["date"], visits, window)
-    gap, seen = (scans["date"] - near["date"]).dt.days.abs(), near["source"].notna()
+    gap = (scans["date"] - near["date"]).dt.days.abs()
+    seen = near["source"].notna()
     account.count("scans_joined", seen.sum(), gap=float(gap.median()) if seen.any() else 0)
     account.count("scans_unjoined", (~seen).sum(), window=window)
     account.count(

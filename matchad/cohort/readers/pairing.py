@@ -41,7 +41,8 @@ def pair_rows(left: Part, right: Part, named: list[str]) -> Pairing:
     repeats = not (left.cells[ours].is_unique and right.cells[theirs].is_unique)
     if len(columns) == 1 and all(visits) and repeats:
         columns[visits[0][0]] = visits[1][0]
-    a, b = _key(left.cells[list(columns)], "a"), _key(right.cells[list(columns.values())], "b")
+    a = _key(left.cells[list(columns)], "a")
+    b = _key(right.cells[list(columns.values())], "b")
     if a["key"].duplicated().any() and b["key"].duplicated().any():
         place = right.cells.index[int(b["key"].duplicated().argmax())]
         raise InputError(
@@ -72,7 +73,8 @@ def _candidates(part: Part, named: list[str]) -> dict[str, set[str]]:
 
 def _best_ids(left: Part, right: Part, named: list[str]) -> tuple[str, str]:
     """The two columns that share the most ids. Row counters match by chance, so they come last."""
-    ours, theirs = _candidates(left, named), _candidates(right, named)
+    ours = _candidates(left, named)
+    theirs = _candidates(right, named)
 
     def merit(pair: tuple[str, str]) -> tuple[bool, bool, int]:
         shared = len(ours[pair[0]] & theirs[pair[1]])
@@ -82,7 +84,8 @@ def _best_ids(left: Part, right: Part, named: list[str]) -> tuple[str, str]:
     best = max(product(ours, theirs), key=merit)
     if not merit(best)[0]:
         raise _no_match("id", left, right, *best)
-    mine, other = ours[best[0]], theirs[best[1]]
+    mine = ours[best[0]]
+    other = theirs[best[1]]
     unpadded = {name.lstrip("0"): name for name in mine - other}
     for name in sorted(other - mine):
         if name.lstrip("0") in unpadded:

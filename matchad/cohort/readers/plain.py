@@ -19,7 +19,8 @@ from matchad.cohort.values import ENOUGH_TO_JUDGE
 from matchad.notes import Account
 from matchad.settings import ReadSettings
 
-_USUAL, _PATTERNS = DICTIONARY["columns"], DICTIONARY["patterns"]
+_USUAL = DICTIONARY["columns"]
+_PATTERNS = DICTIONARY["patterns"]
 
 
 def read_plain(sheets: Sequence[Sheet], settings: ReadSettings, screen: bool) -> Table:

@@ -11,8 +11,9 @@ from matchad.errors import InputError, listing
 from matchad.notes import Account
 from matchad.settings import ReadSettings
 
-_USUAL, _PATTERNS = DICTIONARY["columns"], DICTIONARY["patterns"]
-_MOST_VISITS = 20  # an id with more rows each than this, on average, names something else
+_USUAL = DICTIONARY["columns"]
+_PATTERNS = DICTIONARY["patterns"]
+_MAX_VISITS = 20  # an id with more rows each than this, on average, names something else
 
 
 def id_columns(columns: pd.Index) -> list[str]:
@@ -25,13 +26,14 @@ def id_columns(columns: pd.Index) -> list[str]:
 
 def counts_rows(column: pd.Series) -> bool:
     """Whether the cells are the numbers from 0 or from 1, each once and in any order."""
-    cells, counter = set(column.str.strip()), [str(i) for i in range(len(column) + 1)]
+    cells = set(column.str.strip())
+    counter = [str(i) for i in range(len(column) + 1)]
     return cells in (set(counter[:-1]), set(counter[1:]))
 
 
 def _could_be_subjects(ids: pd.Series) -> bool:
     """Whether ids repeat about as often as people's visits do."""
-    return max(5, len(ids) / _MOST_VISITS) <= ids.nunique() < len(ids)
+    return max(5, len(ids) / _MAX_VISITS) <= ids.nunique() < len(ids)
 
 
 def find_roles(cells: pd.DataFrame, settings: ReadSettings, taken: list[str]) -> dict[str, str]:
@@ -43,13 +45,15 @@ def find_roles(cells: pd.DataFrame, settings: ReadSettings, taken: list[str]) ->
     }
     free = [name for name in cells.columns if name not in named.values()]
     untaken = [name for name in free if name not in taken]
-    labels, sites = usual(_USUAL["label"], untaken), usual(_USUAL["site"], untaken)
+    labels = usual(_USUAL["label"], untaken)
+    sites = usual(_USUAL["site"], untaken)
     if len(labels) > 1 and "label" not in named:
         raise InputError(f"Each of {listing(labels)} could be the label. Choose with --label.")
 
     # Dropping an id or subject column must not undo the grouping of visits.
     ids = id_columns(pd.Index(free))
-    subjects, plain = usual(_USUAL["subject"], free), usual(_USUAL["id"], free)
+    subjects = usual(_USUAL["subject"], free)
+    plain = usual(_USUAL["id"], free)
     unique = [name for name in [*plain, *ids] if cells[name].is_unique]
     repeated = [name for name in ids if _could_be_subjects(cells[name])]
     given = [named[role] for role in ("id", "subject") if role in named]

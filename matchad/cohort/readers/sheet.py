@@ -77,7 +77,8 @@ class Sheet:
                 f"{listing(repeated)}. Rename or remove the copies."
             )
         positions = [i for i, name in enumerate(names) if name in wanted]
-        parts, rows = [], 0
+        parts = []
+        rows = 0
         check_size(self.path, rows, len(positions))
         for part in self.body(positions, 1 + 4 * PIECE_CELLS // max(1, len(positions))):
             parts.append(_without_blanks(part))
@@ -106,13 +107,15 @@ class Sheet:
         check_size(self.path, 0, width)
         rows = 1 + PIECE_CELLS // width
         parts = map(_without_blanks, self.body(list(range(width)), rows))
-        held, sheet = next(parts), self
+        held = next(parts)
+        sheet = self
         for part in parts:
             if min(len(held), len(part)) < rows / 8:
                 held = pd.concat([held, part])
             else:
                 yield replace(sheet, body=in_memory(held), ends=False)
-                held, sheet = part, replace(self, notes=[], after=held.index[-1])
+                sheet = replace(self, notes=[], after=held.index[-1])
+                held = part
         yield replace(sheet, body=in_memory(held))
 
 
@@ -137,7 +140,8 @@ def find_header(path: Path, head: list[Row]) -> tuple[Row, list[Note]]:
         raise EmptyTable(f"{path} has no rows under a header.")
     widths = [filled(cells) for _, cells in head]
     start = next(i for i, width in enumerate(widths) if 2 * width > max(widths))
-    line, names = head[start][0], [name.strip() for name in head[start][1]]
+    line = head[start][0]
+    names = [name.strip() for name in head[start][1]]
     while not names[-1]:
         names.pop()
     if start == len(head) - 1:

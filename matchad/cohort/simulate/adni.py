@@ -65,7 +65,8 @@ def simulate_adni(subjects: int, seed: int) -> dict[str, pd.DataFrame]:
 
 
 def _keys(rows: Visits, seed: int, first: str, date: str) -> pd.DataFrame:
-    rid, site = seed * 100_000 + rows.person + 1, 2 + rows.person % 12
+    rid = seed * 100_000 + rows.person + 1
+    site = 2 + rows.person % 12
     code = np.where(rows.number == 0, first, [f"m{12 * number}" for number in rows.number])
     return pd.DataFrame(
         {

@@ -1,0 +1,124 @@
+"""Time each command and its Python counterpart, each in a process of its own. See ``--help``."""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+import pandas as pd
+
+from matchad.scoring.rates import rates
+from matchad.settings import METHODS
+
+_SIZES = "300x219,5000x219,50000x219,500000x219,300x20000"
+_MAX_FOR_ALL_METHODS = 5000
+_COMMAND = ["-m", "matchad"]
+_CALL = [str(Path(__file__).resolve().with_name("calls.py"))]
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description="Time matchad on simulated cohorts.")
+    parser.add_argument("--sizes", default=_SIZES, help=f"subjects x features (default: {_SIZES})")
+    parser.add_argument(
+        "--methods",
+        help=f"besides matchad (default: all up to {_MAX_FOR_ALL_METHODS} subjects, then dssl)",
+    )
+    parser.add_argument("--repeats", type=int, default=1, help="runs of which to take the median")
+    options = parser.parse_args(argv)
+    starts = ["-c", "import torch"], [*_COMMAND, "--help"]
+    torch, asking = (min(_run(start, Path())[0] for _ in range(3)) for start in starts)
+    print(f"import torch: {torch:.2f} s. --help takes {asking / torch:.2f} times that.\n")
+    print("| Size | Task | Command, s | GB | Python, s | GB | Kappa |\n" + "|---" * 7 + "|")
+    times = {
+        size: dict(_measure(size, options.methods, options.repeats))
+        for size in options.sizes.split(",")
+    }
+
+    print()
+    for size, seconds in times.items():
+        report = seconds["train, with the report"][0] / seconds["train matchad"][0]
+        one = seconds["predict one"][0] / torch
+        print(f"{size}: with the report, train takes {report:.2f} times as long.", end=" ")
+        print(f"One prediction takes {one:.2f} times the import of torch.")
+    for small, large in pairwise(times):
+        if small.partition("x")[2] == large.partition("x")[2]:
+            for task in (task for task in times[large] if task in times[small]):
+                command, call = (
+                    b / a for a, b in zip(times[small][task], times[large][task], strict=True)
+                )
+                print(f"{small} to {large}, {task}: {command:.1f} times; in Python, {call:.1f}.")
+
+
+def _measure(
+    size: str, methods: str | None, repeats: int
+) -> Iterator[tuple[str, tuple[float, float]]]:
+    """Prints a row for each task. Yields its seconds as a command, and as a call."""
+    small = int(size.partition("x")[0]) <= _MAX_FOR_ALL_METHODS
+    others = list(METHODS) if small else ["dssl"]
+    with tempfile.TemporaryDirectory() as name:
+        _run([*_CALL, "cohort", size], folder := Path(name))
+        for task, (command, call) in _tasks(others if methods is None else methods.split(",")):
+            out = folder / command.split()[-1]
+            runs = []
+            for _ in range(repeats):
+                shutil.rmtree(out, ignore_errors=True)
+                seconds, memory, _printed = _run([*_COMMAND, *command.split()], folder)
+                _seconds, call_memory, printed = _run([*_CALL, *call.split()], folder)
+                runs.append((seconds, memory, float(printed.split()[-1]), call_memory))
+            medians = [median(values) for values in zip(*runs, strict=True)]
+            kappa = _kappa(out) if task.startswith("train") else ""
+            print(
+                f"| {size} | {task} |",
+                *(f"{value:.2f} |" for value in medians),
+                kappa,
+                "|",
+                flush=True,
+            )
+            yield task, (medians[0], medians[2])
+
+
+def _tasks(methods: Sequence[str]) -> Iterator[tuple[str, tuple[str, str]]]:
+    """Each task's command line, and its call in ``calls``."""
+    yield "prepare", ("prepare cohort.csv --out prepared.csv", "prepare -")
+    for method in filter(None, dict.fromkeys(["matchad", *methods])):
+        command = f"train cohort.csv --no-report --method {method} --out {method}"
+        yield f"train {method}", (command, f"fit {method}")
+    yield "train, with the report", ("train cohort.csv --out report", "analyse matchad")
+    yield "predict one", ("predict matchad one.csv", "predict one")
+    yield "predict all", ("predict matchad cohort.csv", "predict all")
+    options = "--methods logistic_regression --budgets 1 --draws 1 --feature-sets all --jobs 1"
+    command = f"evaluate cohort.csv --no-report {options}"
+    yield "evaluate, one draw", (command, "evaluate logistic_regression")
+
+
+def _run(arguments: list[str], folder: Path) -> tuple[float, float, bytes]:
+    """Seconds, peak memory in GB, and standard output."""
+    start = time.perf_counter()
+    with subprocess.Popen(
+        [sys.executable, *arguments], cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as child:
+        printed = child.stdout.read() if child.stdout else b""
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"{printed.decode()}This failed: python {' '.join(arguments)}")
+    unit = 1 if sys.platform == "darwin" else 1024
+    return time.perf_counter() - start, usage.ru_maxrss * unit / 1e9, printed
+
+
+def _kappa(run: Path) -> str:
+    """On the labels that the cohort's file lacks."""
+    truth = pd.read_csv(run.parent / "hidden.csv", usecols=["label"])["label"]
+    stage = pd.read_csv(run / "predictions.csv", usecols=["stage"])["stage"]
+    counts = pd.crosstab(truth, stage)
+    return f"{rates(counts.reindex(columns=counts.index, fill_value=0).to_numpy())['kappa']:.3f}"
+
+
+if __name__ == "__main__":
+    main()

@@ -1,1 +1,0 @@
-"""Times the commands and their Python counterparts on simulated cohorts."""

@@ -1,0 +1,21 @@
+"""Working on a large tensor in parts, so that intermediate values stay small."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+_CPU_ELEMENTS = 2**21  # about what a CPU's cache holds
+_GPU_FACTOR = 64  # a GPU waits for Python unless each call has much to do
+
+
+def chunk_size(row_elements: int, device: torch.device, max_elements: int = _CPU_ELEMENTS) -> int:
+    """How many rows to take at once, if each needs ``row_elements`` numbers of working memory."""
+    if device.type == "cuda":
+        max_elements *= _GPU_FACTOR
+    return max(1, max_elements // max(1, row_elements))
+
+
+def by_chunks(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """``function(x)`` for rows ``x`` [n, d] that it treats one by one."""
+    return torch.cat([function(rows) for rows in x.split(chunk_size(x.shape[1], x.device))])

@@ -1,0 +1,1 @@
+"""Cross-fitting: folds, what each fold's model may learn from, and its results. No Lightning."""

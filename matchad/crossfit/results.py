@@ -1,0 +1,162 @@
+"""The result of a fit: predictions, held-out scores, notes, and the model to keep."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from matchad.cohort.cohort import Cohort
+from matchad.crossfit.covariate_shift import ShiftTest, covariate_shift
+from matchad.crossfit.data import TrainingData
+from matchad.crossfit.folds import FINAL, Folds
+from matchad.crossfit.outputs import MemberOutputs
+from matchad.inference.classifiers import Classifier, Landmarks
+from matchad.inference.model import Model
+from matchad.inference.model_file import on_cpu
+from matchad.inference.predictions import Predictions, flag_rows
+from matchad.notes import Note
+from matchad.scoring.metrics import Scores, score
+from matchad.scoring.postprocessor import CalibratedPrediction, Postprocessor
+from matchad.settings import MIN_SUBJECTS, FitSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitResult:
+    """All that the analyses and the report need of a fit. Its tensors are on the CPU."""
+
+    cohort: Cohort
+    settings: FitSettings
+    folds: Folds
+    x: Tensor
+    """[n, d]: the preprocessed features."""
+    embeddings: Tensor
+    """[n_members, n, e]"""
+    model: Model
+    predictions: Predictions
+    """Out-of-fold for the rows whose labels were given."""
+    scores: dict[str, Scores]
+    """``out_of_fold``, and ``masked`` and ``sites_held_out`` where they apply."""
+    majority_scores: dict[str, Scores]
+    """The same, for always answering the commonest given stage."""
+    covariate_shift: ShiftTest | None
+    notes: list[Note]
+
+    def with_sites_held_out(self, by_site: "FitResult | None") -> "FitResult":
+        """With the scores of a second fit whose folds are whole sites, if there could be one."""
+        if self.cohort.meta.sites is None:
+            return self
+        if by_site is None:
+            return replace(self, notes=[*self.notes, Note("no_site_held_out")])
+        return replace(
+            self,
+            scores=self.scores | as_sites_held_out(by_site.scores),
+            majority_scores=self.majority_scores | as_sites_held_out(by_site.majority_scores),
+        )
+
+
+def as_sites_held_out(scores: dict[str, Scores]) -> dict[str, Scores]:
+    """The out-of-fold scores of a fit by site, under the name that they are reported by."""
+    return {"sites_held_out": scores["out_of_fold"]} if scores else {}
+
+
+def final_model(
+    data: TrainingData,
+    outputs: MemberOutputs,
+    *,
+    classifier: Classifier,
+    postprocessor: Postprocessor,
+    hyper_parameters: dict[str, Any],
+) -> Model:
+    """What is kept of the final member to stage new subjects."""
+    cohort = data.cohort
+    model = Model(
+        hyper_parameters=hyper_parameters,
+        stages=cohort.stages,
+        reading=cohort.reading,
+        schema=cohort.schema,
+        preprocessor=data.preprocessor,
+        supervised_steps=[step.final() for step in data.supervised_steps],
+        classifier=classifier,
+        landmarks=Landmarks.of(
+            outputs.embeddings[FINAL].float(),
+            outputs.uncalibrated_proba[FINAL],
+            outputs.reached[FINAL],
+            torch.tensor(cohort.meta.subjects),
+        ),
+        postprocessor=postprocessor,
+    )
+    return on_cpu(model)
+
+
+def fit_result(
+    data: TrainingData, outputs: MemberOutputs, calibrated: CalibratedPrediction, model: Model
+) -> FitResult:
+    """Flag and score the cross-fitted predictions of every row."""
+    cohort = data.cohort
+    folds = data.folds
+    flags = flag_rows(
+        cohort.features,
+        data.preprocessed.is_outlier,
+        folds.out_of_fold(outputs.reached).numpy(),
+        _doubtful(calibrated, folds),
+    )
+    counts = folds.class_counts(len(cohort.stages))[FINAL]
+    class_prior = (counts / counts.sum()).expand_as(calibrated.probabilities)
+    shift = covariate_shift(data)
+    return FitResult(
+        cohort=cohort,
+        settings=data.settings,
+        folds=folds,
+        x=data.preprocessed.x.cpu(),
+        embeddings=outputs.embeddings.float().cpu(),
+        model=model,
+        predictions=Predictions.of(calibrated, cohort.stages, flags),
+        scores=held_out_scores(cohort, folds, *calibrated),
+        majority_scores=held_out_scores(cohort, folds, class_prior, class_prior.argmax(1)),
+        covariate_shift=shift,
+        notes=_notes(data, calibrated.stage, shift),
+    )
+
+
+def held_out_scores(
+    cohort: Cohort, folds: Folds, proba: Tensor, stage: Tensor, sets: Tensor | None = None
+) -> dict[str, Scores]:
+    """The scores of an answer for every row, on each set of held-out rows."""
+    truth = torch.tensor(cohort.labels)
+    return {
+        name: score(
+            stage[rows],
+            proba[rows],
+            truth[rows],
+            subjects=cohort.meta.subjects[rows],
+            names=[str(name) for name in cohort.stages.names],
+            ordered=cohort.stages.ordered,
+            sets=None if sets is None else sets[rows],
+        )
+        for name, rows in folds.held_out(cohort.labels).items()
+    }
+
+
+def _doubtful(calibrated: CalibratedPrediction, folds: Folds) -> np.ndarray:
+    """Given labels that are outside the row's set of stages, with a probability under 5%."""
+    contradicted = (~calibrated.sets & (calibrated.probabilities < 0.05)).numpy()
+    return np.asarray(folds.is_labelled & contradicted[np.arange(len(contradicted)), folds.labels])
+
+
+def _notes(data: TrainingData, stage: Tensor, shift: ShiftTest | None) -> list[Note]:
+    names = data.cohort.stages.names
+    notes = [
+        Note("derived", {"name": ratio.name, "sources": [*ratio.numerators, ratio.denominator]})
+        for ratio in data.preprocessor.ratios
+    ]
+    for name, count in zip(names, data.cohort.subjects_per_stage(data.folds.labels), strict=True):
+        if count < MIN_SUBJECTS:
+            notes.append(Note("few_labels", {"stage": name}, count=count))
+    chosen = stage.unique().tolist()
+    notes += [Note("never_predicted", {"stage": n}) for i, n in enumerate(names) if i not in chosen]
+    if shift and shift.is_clear:
+        values = {"auroc": shift.auroc, "p": shift.p}
+        notes.append(Note("covariate_shift", values, columns=shift.features))
+    return notes

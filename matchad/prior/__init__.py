@@ -1,0 +1,1 @@
+"""What the labels say of each row without the graph: ridge models and a forest, pooled."""

@@ -1,0 +1,158 @@
+"""The prior over stages: a logarithmic pool of a linear model, a kernel model and a forest."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
+
+from matchad.chunks import chunk_size
+from matchad.prior.forest import Forest, fit_forest
+from matchad.prior.linear import Denoised, gaussian_logits
+from matchad.prior.ridge import Ridge, SubjectMeans, fit_ridge
+
+_N_FREQUENCIES = 1024
+_MAX_LABELS = 8192  # for the kernel model and the forest, whose sizes are fixed
+_SMOOTHING = 0.003  # added to each model's probabilities, so that none alone rules a stage out
+
+
+def stage_proportions(labels: Tensor, n_stages: int) -> Tensor:
+    """Each stage's share of ``labels``. An absent stage counts as a fifth of a label."""
+    counts = one_hot(labels, n_stages).sum(0).float().clamp_min(0.2)
+    return counts / counts.sum()
+
+
+def normal_scores(class_prior: Tensor, ordered: bool) -> Tensor:
+    """The target that stands for each stage in a regression, [n_stages, q].
+
+    For ordered stages it is their severity: their mean on a standard normal scale cut at their
+    proportions. Unordered classes get standardised indicators, which treat all alike.
+    """
+    if not ordered and len(class_prior) > 2:
+        identity = torch.eye(len(class_prior), device=class_prior.device)
+        return (identity - class_prior) / class_prior.sqrt()
+    cuts = torch.special.ndtri(class_prior.double().cumsum(0)[:-1])
+    density = pad(torch.exp(-cuts.square() / 2), (1, 1)) / (2 * torch.pi) ** 0.5
+    return (-density.diff() / class_prior).float()[:, None]
+
+
+def random_frequencies(n_features: int, generator: torch.Generator) -> Tensor:
+    """Cauchy frequencies [n_features, 1024], for the Laplace kernel ``exp(-|x - y|_1)``.
+
+    The L1 distance follows the features' own axes, as thresholds on single features do.
+    """
+    draws = torch.empty(n_features, _N_FREQUENCIES, device=generator.device)
+    draws.cauchy_(generator=generator)
+    return draws.clamp(-1e4, 1e4)  # larger angles would be lost to rounding
+
+
+def random_fourier_features(x: Tensor, frequencies: Tensor) -> Tensor:
+    """Features whose inner products approximate the kernel (Rahimi and Recht 2007)."""
+    angles = x @ frequencies
+    return torch.cat([angles.cos(), angles.sin()], dim=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Readout:
+    """From the outputs of the three models to their probabilities, [n, n_stages, 3]."""
+
+    linear: Ridge
+    kernel: Ridge
+
+    def __call__(self, severity: Tensor, kernel_fit: Tensor, votes: Tensor) -> Tensor:
+        # The kernel's fit is read both as probabilities, which are blunt, and through Gaussians.
+        gaussian = self.kernel(kernel_fit).softmax(1) + _SMOOTHING
+        kernel = (kernel_fit.clamp_min(0.02) * gaussian).sqrt()
+        kernel = kernel / kernel.sum(1, keepdim=True)
+        return torch.stack([self.linear(severity).softmax(1), kernel, votes], dim=2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prior:
+    """A weighted geometric mean of a linear model, a kernel model and a forest."""
+
+    linear: Ridge
+    frequencies: Tensor
+    kernel: Ridge
+    forest: Forest
+    readout: Readout
+    model_weights: Tensor
+    """[3], summing to 1."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """Probabilities [n, n_stages] for weighted features ``x`` [n, d]."""
+        frequencies = self.frequencies.to(x)
+        base_proba = []
+        for rows in x.split(chunk_size(2 * _N_FREQUENCIES, x.device)):
+            kernel_fit = self.kernel(random_fourier_features(rows, frequencies))
+            base_proba.append(self.readout(self.linear(rows), kernel_fit, self.forest(rows)))
+        return ((torch.cat(base_proba) + _SMOOTHING).log() @ self.model_weights.to(x)).softmax(1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PriorFitter:
+    """What the priors of all members share. No label shapes it."""
+
+    cohort: Denoised
+    x_hot_deck: Tensor
+    """[n, d], for the kernel and the forest, which could tell imputed values from real ones."""
+    subjects: Tensor
+    frequencies: Tensor
+    n_stages: int
+    ordered: bool
+    weighted: bool
+
+    def __call__(
+        self, rows: Tensor, labels: Tensor, weights: Tensor, generator: torch.Generator
+    ) -> Prior:
+        """Fit to the ``labels`` of ``rows`` [L], for features multiplied by ``weights`` [d]."""
+        class_prior = stage_proportions(labels, self.n_stages)
+        targets = normal_scores(class_prior, self.ordered)
+        means = SubjectMeans.of(self.subjects[rows], labels)
+        linear, severity = self.cohort.fit(rows, targets[labels], means, weighted=self.weighted)
+        if len(rows) > _MAX_LABELS:
+            kept = torch.randperm(len(rows), generator=generator, device=rows.device)[:_MAX_LABELS]
+            rows = rows[kept]
+            labels = labels[kept]
+            severity = severity[means.group[kept]]
+            means = SubjectMeans.of(self.subjects[rows], labels)
+            severity = means(severity)
+
+        x = self.x_hot_deck[rows] * weights
+        indicators = means(one_hot(labels, self.n_stages).to(x))
+        frequencies = self.frequencies / weights.sum()  # distance is a weighted mean over features
+        kernel, kernel_fit = fit_ridge(means(random_fourier_features(x, frequencies)), indicators)
+        forest, votes = fit_forest(
+            x,
+            labels,
+            subjects=self.subjects[rows],
+            class_prior=class_prior,
+            feature_probs=weights,
+            generator=generator,
+        )
+
+        labels = indicators.argmax(1)
+        from_kernel = gaussian_logits(kernel_fit @ targets, labels, class_prior, targets)
+        readout = Readout(
+            linear=gaussian_logits(severity, labels, class_prior, targets),
+            kernel=Ridge(targets @ from_kernel.weights, from_kernel.offset),
+        )
+        left_out = readout(severity, kernel_fit, means(votes))
+        return Prior(
+            linear=Ridge(linear.weights / weights[:, None], linear.offset),
+            frequencies=frequencies,
+            kernel=kernel,
+            forest=forest,
+            readout=readout,
+            model_weights=exponential_weights(left_out, indicators),
+        )
+
+
+def exponential_weights(base_proba: Tensor, indicators: Tensor) -> Tensor:
+    """Each model's weight, from its left-out probabilities [L, n_stages, n_models].
+
+    These are exponential weights on the Brier score. Their rate grows as the root of L, so they
+    stay nearly equal until the labels can tell the models apart.
+    """
+    errors = (base_proba - indicators[..., None]).square().sum((0, 1))
+    return (-2 * errors / len(base_proba) ** 0.5).softmax(0)

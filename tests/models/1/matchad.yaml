@@ -1,0 +1,57 @@
+label: null
+id: null
+subject: null
+site: null
+stages: []
+features: []
+require: []
+drop: []
+keep: []
+categorical: []
+visits: null
+window: 183
+data:
+- cohort.csv
+no_report: true
+method: matchad
+keep_labels: null
+seed: 0
+model:
+  folds: 5
+  scaling: soft
+  impute_neighbors: 25
+  impute_donors: 2048
+  hot_deck: true
+  feature_weights: true
+  prior: true
+  hidden:
+  - 128
+  - 64
+  - 32
+  batch_norm: false
+  corruption: 0.25
+  k: 15
+  symmetric: false
+  alpha: 0.1
+  calibration: full
+  goal: kappa
+  coverage: 0.9
+  pretrain_epochs: 0
+  pretrain_batch_size: 64
+  rounds: 1
+  steps: 2
+  batch_size: 256
+  tolerance: 0.0
+  learning_rate: 0.003
+  weight_decay: 0.1
+  kl_weight: 0.0
+  head_weight: 1.0
+  propagation_weight: 1.0
+  transport_weight: 0.1
+  smoothness_weight: 0.1
+  entropy: 0.1
+  cloud_size: 32
+trainer:
+  accelerator: auto
+  devices: 1
+  num_nodes: 1

@@ -1,0 +1,57 @@
+label: null
+id: null
+subject: null
+site: null
+stages: []
+features: []
+require: []
+drop: []
+keep: []
+categorical: []
+visits: null
+window: 183
+data:
+- cohort.csv
+no_report: true
+method: paper
+keep_labels: null
+seed: 0
+model:
+  folds: 5
+  scaling: robust
+  impute_neighbors: 5
+  impute_donors: 8192
+  hot_deck: false
+  feature_weights: false
+  prior: false
+  hidden:
+  - 128
+  - 64
+  - 32
+  batch_norm: true
+  corruption: 0.0
+  k: 15
+  symmetric: true
+  alpha: 0.2
+  calibration: none
+  goal: accuracy
+  coverage: 0.9
+  pretrain_epochs: 1
+  pretrain_batch_size: 64
+  rounds: 1
+  steps: 2
+  batch_size: 256
+  tolerance: 0.001
+  learning_rate: 0.001
+  weight_decay: 1.0e-05
+  kl_weight: 0.01
+  head_weight: 0.0
+  propagation_weight: 1.0
+  transport_weight: 0.1
+  smoothness_weight: 0.0
+  entropy: 0.05
+  cloud_size: 256
+trainer:
+  accelerator: auto
+  devices: 1
+  num_nodes: 1

@@ -1,0 +1,107 @@
+import re
+import shutil
+from html import unescape
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from matchad.cohort.simulate.table import simulate_table
+from matchad.runs import report
+
+MARKUP = "<script>alert(1)</script>$\\frac{$"
+FORMULA = "=1+1 " + "very long name " * 12
+
+
+def text_of(folder):
+    page = Path(folder, "report.html").read_text(encoding="utf-8")
+    return " ".join(unescape(re.sub(r"<style>.*</style>|<[^>]*>", " ", page, flags=re.S)).split())
+
+
+@pytest.fixture(scope="module")
+def run(cli, tmp_path_factory):
+    """A cohort whose stage and column names look like code."""
+    folder = tmp_path_factory.mktemp("report")
+    table = simulate_table(300, seed=0, labelled=0.7).replace({"label": {"mci": MARKUP}})
+    table[FORMULA.strip()] = (table["label"] == "dementia") * 3 + np.linspace(0, 1, 300)
+    table.to_csv(folder / "cohort.csv", index=False)
+    options = ["--stages", f"normal,{MARKUP},dementia", "--model.alpha", 0.25]
+    assert (
+        cli("train", folder / "cohort.csv", *options, "--out", folder / "run", report=True).code
+        == 0
+    )
+    return folder / "run"
+
+
+def test_the_page_opens_with_the_answer_and_states_the_runs_own_settings(run):
+    text, scores = text_of(run), pd.read_json(run / "metrics.json", typ="series")["out_of_fold"]
+    answer = text[: text.index("The rows")]
+    assert f"Kappa is {scores['kappa']:.2f}" in answer
+    assert f"{scores['logistic_regression']['kappa']:.2f} for logistic regression" in answer
+    assert text.count("for research") == 1 and "not any person's future" in answer
+    assert "with alpha 0.25" in text and "6 joint steps" in text and "Left hippocampus" in text
+
+
+def test_names_stay_text_in_the_page_the_figures_and_the_tables(run):
+    assert "<script" not in (run / "report.html").read_text() and MARKUP in text_of(run)
+    assert MARKUP in "".join(ElementTree.parse(run / "figures/chain.svg").getroot().itertext())
+    assert f"'{FORMULA.strip()}" in set(pd.read_csv(run / "progression.csv")["feature"])
+    assert f"'{FORMULA.strip()}" in pd.read_csv(run / "displacement.csv")
+    pages = (run / "figures/all.pdf").read_bytes().count(b"/Type /Page ")
+    assert (run / "figures/embedding.svg").exists() and pages == len([*run.glob("figures/*.svg")])
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
+def test_chromium_finds_no_error_request_or_overflow_at_phone_width(run):
+    address, problems, requests = (run / "report.html").as_uri(), [], []
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 360, "height": 740})
+        for event in "console", "pageerror", "dialog", "requestfailed":
+            page.on(event, lambda problem: problems.append(problem))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(address)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(widths) == 7 and min(widths) > 0
+    assert problems == [] and [url for url in requests if not url.startswith("data:")] == [address]
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "says", "steps"),
+    [
+        (["pear", "fig", "plum"] * 20, [], "classes have no order", 0),
+        (["CN", "AD"] * 30, [], "From CN to AD", 1),
+        (["CN", "AD"] * 30, ["--stages", "CN,MCI,AD"], "'MCI' has 0 labelled subjects", 1),
+        (["CN", "MCI"] * 30 + ["AD"] * 3, ["--method", "dssl"], "'AD' has 3 labelled subjects", 1),
+        (
+            ["CN"] * 30 + ["AD"] * 5,
+            ["--method", "paper", "--model.pretrain_epochs", 1],
+            "no fold",
+            1,
+        ),
+        (["CN", "AD", "", ""], [], "could not be drawn", 0),
+    ],
+)
+def test_a_report_says_what_could_not_be_computed(cli, labels, options, says, steps):
+    table = simulate_table(len(labels), seed=0, labelled=0).iloc[:, :9]
+    table.assign(label=labels).to_csv("cohort.csv", index=False)
+    assert cli("train", "cohort.csv", *options, "--out", "run", report=True).code == 0
+    assert says in text_of("run") and not re.search(r"\bnan\b|\bNone\b", text_of("run"))
+    assert len(pd.read_csv("run/transport.csv")) == steps
+
+
+def test_the_results_are_saved_before_the_report_and_resume_adds_it(cli, table, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    table.to_csv("cohort.csv", index=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(report, "analyse", interrupted)
+        assert cli("train", "cohort.csv", "--out", "run", report=True).code == 130
+    before = Path("run/predictions.csv").read_text()
+    assert Path("run/model.ckpt").exists() and not Path("run/report.html").exists()
+    assert cli("train", "--resume", "run").code == 0
+    assert "Kappa is" in text_of("run") and Path("run/predictions.csv").read_text() == before

@@ -1,0 +1,159 @@
+"""Training keeps CUDA's rules about devices, and a run stays on the kind that it began on."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from fake_gpu import FakeGenerator, FakeGPU, fake_trainer
+from pytorch_lightning import Callback
+from pytorch_lightning.strategies import SingleDeviceStrategy
+
+from matchad import MatchAD, module_for
+from matchad.cli.progress import Progress
+from matchad.cohort.simulate.table import simulate_table
+from matchad.settings import METHODS
+from matchad.training.fit import fit
+
+FAMILIES = ["matchad", "paper", "dssl"]
+
+
+@pytest.fixture
+def fake_gpu(monkeypatch):
+    @contextmanager
+    def block():
+        with monkeypatch.context() as patch, FakeGPU() as device:
+            patch.setattr("matchad.training.trainer.Trainer", fake_trainer)
+            patch.setattr(torch, "Generator", FakeGenerator)
+            yield device
+
+    return block
+
+
+def options(method):
+    return ["--method", method, *["--model.pretrain_epochs", 1] * (method == "paper")]
+
+
+def interrupt(self, trainer, *_):
+    if trainer.current_epoch == 1:
+        raise KeyboardInterrupt
+
+
+def test_the_fake_gpu_refuses_what_cuda_refuses(fake_gpu):
+    with fake_gpu():
+        there = torch.ones(2, device="cuda")
+        for fault in (
+            lambda: there * 2 + torch.ones(2),
+            lambda: there.exp().numpy(),
+            lambda: torch.ones(2)[there.long()],
+            lambda: there.uniform_(generator=torch.Generator()),
+        ):
+            with pytest.raises(AssertionError):
+                fault()
+        assert (there.cpu() + torch.ones(2)).numpy().sum() == 4
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_train_keeps_the_rules(cli, table, fake_gpu, monkeypatch, method):
+    table.assign(site=np.arange(200) % 3).to_csv("t.csv", index=False)
+    monkeypatch.setattr("matchad.crossfit.data._MAX_MONITORED", 60)
+    with fake_gpu() as device:
+        result = cli("train", "t.csv", *options(method), report=method in FAMILIES)
+    assert result.code == 0 and "on the GPU" in result.out and device.calls > 1000
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_step_reads_nothing_back(data_for, fake_gpu, method):
+    reads = []
+
+    class Count(Callback):
+        def on_train_batch_start(self, *_):
+            reads.append(-device.reads)
+
+        def on_before_optimizer_step(self, *_):
+            reads[-1] += device.reads
+
+    with fake_gpu() as device:
+        fit(data_for(method, rounds=1, steps=3), callbacks=[Count()])
+    assert set(reads) == {0}
+
+
+def test_evaluate_keeps_the_rules(cli, table, fake_gpu):
+    table.to_csv("t.csv", index=False)
+    arguments = "t.csv --methods ablations --protocols graph,unseen --budgets 1 --draws 1 --jobs 1"
+    with fake_gpu() as device:
+        result = cli("evaluate", *arguments.split(), "--sweep", "k=3", "--model.steps", 1)
+    assert result.code == 0 and "failed" not in result.out and device.calls > 1000
+
+
+@pytest.mark.parametrize("method", FAMILIES)
+def test_a_module_can_be_built_where_another_device_is_the_default(data_for, method):
+    with SingleDeviceStrategy("meta").tensor_init_context():
+        assert all(weight.is_meta for weight in module_for(data_for(method)).parameters())
+
+
+@pytest.mark.parametrize("begins_on_gpu", [True, False])
+def test_a_run_resumes_on_its_own_kind_of_device_alone(
+    cli, table, fake_gpu, monkeypatch, begins_on_gpu
+):
+    def train(on_gpu, *arguments):
+        if not on_gpu:
+            return cli("train", *arguments, "--trainer.accelerator", "cpu")
+        with fake_gpu():
+            return cli("train", *arguments)
+
+    table.to_csv("t.csv", index=False)
+    assert train(begins_on_gpu, "t.csv", "--out", "whole").code == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(Progress, "on_train_batch_start", interrupt)
+        assert train(begins_on_gpu, "t.csv", "--out", "run").code == 130
+    refused = train(not begins_on_gpu, "--resume", "run")
+    assert refused.code == 2 and "draws other random numbers" in refused.err
+    assert train(begins_on_gpu, "--resume", "run").code == 0
+    assert Path("run/predictions.csv").read_text() == Path("whole/predictions.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (torch.OutOfMemoryError("CUDA out of memory. Tried to\nallocate"), "GPU ran out of memory"),
+        (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED"), "GPU ran out of memory"),
+        (lambda: torch.empty(2**60, dtype=torch.uint8), "The memory ran out"),
+        (lambda: np.empty(2**60, dtype=np.uint8), "The memory ran out"),
+    ],
+)
+def test_running_out_of_memory_is_one_line(cli, table, monkeypatch, error, message):
+    def fail(*_):
+        raise error() if callable(error) else error
+
+    table.to_csv("t.csv", index=False)
+    monkeypatch.setattr(Progress, "on_train_batch_start", fail)
+    result = cli("train", "t.csv")
+    assert result.code == 1 and message in result.err and result.err.count("\n") == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("method", FAMILIES)
+def test_a_gpu_learns_as_the_cpu_does_and_repeats_itself(method):
+    table = simulate_table(1000, seed=0, labelled=0.5)
+    x = table.drop(columns=["id", "label"])
+    settings = {"pretrain_epochs": 10} if method == "paper" else {}
+    cpu, gpu, again = (
+        MatchAD(method, settings=settings, accelerator=where).fit(x, table["label"])
+        for where in ("cpu", "gpu", "gpu")
+    )
+    assert abs(cpu.metrics_["out_of_fold"]["kappa"] - gpu.metrics_["out_of_fold"]["kappa"]) < 0.1
+    np.testing.assert_array_equal(gpu.label_distributions_, again.label_distributions_)
+    assert not torch.are_deterministic_algorithms_enabled()
+    gpu.save("model.ckpt")
+    np.testing.assert_array_equal(MatchAD.load("model.ckpt").predict(x), gpu.predict(x))
+
+
+@pytest.mark.gpu
+def test_a_run_begun_on_the_cpu_stays_there_beside_a_gpu(cli, table, monkeypatch):
+    table.to_csv("t.csv", index=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(Progress, "on_train_batch_start", interrupt)
+        cli("train", "t.csv", "--out", "run", "--trainer.accelerator", "cpu")
+    assert "on the CPU" in cli("train", "--resume", "run", "--trainer.accelerator", "auto").out
