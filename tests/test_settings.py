@@ -46,6 +46,7 @@ CASES = [
     for method, kind in METHODS.items()
     for name in kind.model_fields
     if method in ("matchad", "paper", "dssl") or name not in SSLSettings.model_fields
+    if (method, name) != ("paper", "propagation_weight")  # as printed, that term is 0
 ]
 
 

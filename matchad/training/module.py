@@ -231,7 +231,7 @@ class PaperModule(GraphModule):
         optimizer = torch.optim.Adam(
             self.parameters(),
             lr=self.settings.learning_rate,
-            weight_decay=self.settings.weight_decay,
+            weight_decay=2 * self.settings.weight_decay,  # the gradient of eq. 5's penalty
             fused=True,
         )
         self.schedule = self.plan_steps()

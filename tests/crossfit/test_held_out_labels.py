@@ -15,7 +15,7 @@ from matchad.crossfit.postprocess import cross_fit_postprocessor
 from matchad.settings import FitSettings
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.fit import fit, module_for
-from matchad.training.trainer import run_trainer
+from matchad.training.trainer import repeatable, run_trainer
 
 
 def settings_of(quick, **more):
@@ -58,8 +58,9 @@ def test_changing_masked_labels_changes_no_prediction(xy, quick):
 
 
 def uncalibrated_proba(data):
-    run_trainer(module := module_for(data), data)
-    return module.transduction.outputs.uncalibrated_proba
+    with repeatable(data.settings.trainer):
+        run_trainer(module := module_for(data), data)
+        return module.transduction.outputs.uncalibrated_proba
 
 
 def with_fold_relabelled(folds, fold):

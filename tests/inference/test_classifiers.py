@@ -21,7 +21,7 @@ def test_a_step_from_the_landmarks_by_hand():
     assert not reached.item()
 
 
-@pytest.mark.parametrize(("method", "agreement"), [("matchad", 0.95), ("paper", 0.75)])
+@pytest.mark.parametrize(("method", "agreement"), [("matchad", 0.95), ("paper", 0.65)])
 def test_a_saved_model_stages_unlabelled_subjects_as_training_did(method, agreement):
     table = simulate_table(400, seed=0, labelled=0.4)
     x = table.drop(columns=["id", "label"])

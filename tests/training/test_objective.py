@@ -184,3 +184,22 @@ def test_every_member_starts_from_the_pretrained_network(data_for):
     fit(data_for("paper", pretrain_epochs=10, rounds=1), callbacks=[Starts()])
     assert seen[10][1] and not seen[0][1]
     assert seen[10][0] < 0.5 * seen[0][0]
+
+
+def test_the_papers_optimiser_adds_the_gradient_of_its_penalty(data_for):
+    """Adam's first step moves each weight against the sign of its whole gradient."""
+    expected = []
+
+    class FirstStep(Callback):
+        def on_before_optimizer_step(self, trainer, module, optimizer):
+            weight = module.autoencoder.encoder[0].weight
+            (penalty,) = torch.autograd.grad(0.3 * weight.square().sum(), weight)
+            expected.append(weight.detach() - 1e-3 * (weight.grad + penalty).sign())
+
+        def on_train_end(self, trainer, module):
+            error = (module.autoencoder.encoder[0].weight - expected.pop()).abs()
+            assert (error < 1e-4).float().mean() > 0.999
+
+    data = data_for("paper", pretrain_epochs=0, rounds=1, weight_decay=0.3)
+    fit(data, callbacks=[FirstStep()])
+    assert not expected
