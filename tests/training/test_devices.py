@@ -88,9 +88,10 @@ def test_evaluate_keeps_the_rules(cli, table, fake_gpu):
 
 
 @pytest.mark.parametrize("method", FAMILIES)
-def test_a_module_can_be_built_where_another_device_is_the_default(data_for, method):
-    with SingleDeviceStrategy("meta").tensor_init_context():
-        assert all(weight.is_meta for weight in module_for(data_for(method)).parameters())
+def test_a_module_can_be_built_where_the_gpu_is_the_default_device(data_for, fake_gpu, method):
+    data = data_for(method)
+    with fake_gpu(), SingleDeviceStrategy("cuda:0").tensor_init_context():
+        assert all(weight.is_cuda for weight in module_for(data).parameters())
 
 
 @pytest.mark.parametrize("begins_on_gpu", [True, False])
