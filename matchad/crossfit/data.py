@@ -85,10 +85,11 @@ class TrainingData:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash that tells this cohort, with its labels and folds, from others."""
+        """A hash that tells this cohort, with its labels, folds and settings, from others."""
         frame = self.cohort.features.frame
         sample = frame.iloc[:: 1 + len(frame) // 1000].select_dtypes("number").to_numpy(float)
-        digest = hashlib.sha256(repr((list(frame.columns), self.settings.seed)).encode())
+        named = list(frame.columns), self.settings.seed, self.settings.model.model_dump()
+        digest = hashlib.sha256(repr(named).encode())
         for values in np.nan_to_num(sample), self.folds.labels, self.folds.fold:
             digest.update(values.astype(float).tobytes())
         return digest.hexdigest()

@@ -25,7 +25,6 @@ from matchad.settings import PAPER_GRIDS
 from matchad.settings.model import PreprocessSettings
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.fit import module_for
-from matchad.training.module import GraphModule
 from matchad.training.trainer import repeatable, run_trainer
 
 
@@ -101,8 +100,8 @@ def _run_builtin(method: BuiltinMethod, trial: Trial, labels: np.ndarray) -> Tri
     times = []
     for setting, value in trial.answers:
         swept = module
-        if setting in PAPER_GRIDS and isinstance(module, GraphModule):
-            swept = module.with_graph(**{setting: value})
+        if setting in PAPER_GRIDS and value != getattr(settings.model, setting):
+            swept = module.twin(module.state_dict(), **{setting: value})
         if rows[split.test].all():
             test = torch.from_numpy(split.test[rows])
             p, stage, _ = (part[test] for part in swept.transduction.cross_fitted.predictions)

@@ -1,11 +1,10 @@
 """What every method's LightningModule shares: the descent, the logs, and the checkpoint."""
 
-import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import IO, Any, Self, cast
 
 import pandas as pd
 import torch
@@ -15,21 +14,17 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
 from matchad.chunks import chunk_size
-from matchad.cohort.cohort import Cohort
 from matchad.crossfit.data import TrainingData
-from matchad.crossfit.folds import FINAL, Folds
+from matchad.crossfit.folds import FINAL
 from matchad.crossfit.outputs import MemberOutputs
 from matchad.errors import InputError
-from matchad.features.derive import find_ratios, matrix_columns
 from matchad.inference.archive import find_model
 from matchad.inference.classifiers import Classifier
 from matchad.inference.model import Model
 from matchad.inference.model_file import model_entries, model_in, read_checkpoint
-from matchad.settings import FitSettings
 from matchad.settings.commands import model_settings
-from matchad.training.batches import n_pretraining_batches
-from matchad.training.optimizer import Schedule
-from matchad.training.support import refuse_unsupported
+from matchad.training.optimizer import Schedule, plan_steps
+from matchad.training.support import check_data, refuse_unsupported
 from matchad.training.transduction import Transduction
 
 TRAINED_ON = "trained_on"
@@ -58,6 +53,8 @@ class CohortModule(LightningModule, ABC):
         Of the initial weights.
     """
 
+    n_inputs: int
+    """The columns that the networks take."""
     term_weights: dict[str, float]
     """The weight of each term in the objective."""
 
@@ -81,13 +78,15 @@ class CohortModule(LightningModule, ABC):
         self.schedule = Schedule(n_joint_steps=self.settings.rounds * self.settings.steps)
         self.export_unfinished = True
         """Whether checkpoints before the last can predict too, for a pass over the cohort each."""
+        self.log_by_epoch = False
+        """Whether loggers get the epoch as their step, in place of Lightning's count of steps."""
         self._training_data: TrainingData | None = None
         self._trained_on: dict[str, str] | None = None
         self._is_trained = False
         self._transduction: Transduction | None = None
+        self._transduced: list[Tensor] = []
         self._loaded_model: Model | None = None
         self._logs: defaultdict[str, list[Tensor]] = defaultdict(list)
-        self.register_load_state_dict_post_hook(_forget_transduction)
 
     # What a method defines
 
@@ -138,28 +137,8 @@ class CohortModule(LightningModule, ABC):
             weight_decay=self.settings.weight_decay,
             fused=True,
         )
-        self.schedule = self.plan_steps()
+        self.schedule = plan_steps(self.trainer)
         return [optimizer], [LambdaLR(optimizer, self.schedule.warm_up_then_cosine)]
-
-    def plan_steps(self) -> Schedule:
-        """The steps that the Trainer's limits leave. Without any, those of ``epochs``."""
-        trainer = self.trainer
-        total = trainer.estimated_stepping_batches
-        per_epoch = trainer.num_training_batches
-        data = trainer.datamodule.training_data  # type: ignore[attr-defined]
-        per_pretraining_epoch = int(min(per_epoch, n_pretraining_batches(data)))
-        per_round = min(per_epoch, self.settings.steps)
-        n_joint_steps = total - self.pretrain_epochs * per_pretraining_epoch
-        if trainer.max_epochs is not None and trainer.max_epochs >= 0:
-            rounds = trainer.max_epochs - self.pretrain_epochs
-            n_joint_steps = min(n_joint_steps, rounds * per_round)
-        elif math.isinf(total):
-            n_joint_steps = self.settings.rounds * per_round
-        return Schedule(
-            pretrain_epochs=self.pretrain_epochs,
-            steps_per_pretraining_epoch=per_pretraining_epoch,
-            n_joint_steps=max(1, int(n_joint_steps)),
-        )
 
     def descend(self, terms: dict[str, Tensor]) -> None:
         """Take one gradient step on the weighted sum of the loss ``terms``, each [n_members]."""
@@ -175,7 +154,6 @@ class CohortModule(LightningModule, ABC):
         cast(LambdaLR, self.lr_schedulers()).step()
         self._is_trained = not self.pretraining
         self._transduction = None
-        self._loaded_model = None
         for name, term in terms.items():
             self.log_mean(f"loss/{name}", term)
 
@@ -185,8 +163,11 @@ class CohortModule(LightningModule, ABC):
 
     def on_train_epoch_end(self) -> None:
         means = {name: torch.stack(values).float().mean() for name, values in self._logs.items()}
-        self.log_dict(means | {"step": float(self.current_epoch + 1)}, sync_dist=True, batch_size=1)
+        step = {"step": float(self.current_epoch + 1)} if self.log_by_epoch else {}
+        self.log_dict(means | step, sync_dist=True, batch_size=1)
         self._logs.clear()
+        if self.trainer.max_epochs == self.trainer.max_steps == -1:  # the learning rate is spent
+            self.trainer.should_stop |= self.current_epoch + 1 >= self.epochs
 
     # The training cohort
 
@@ -202,39 +183,26 @@ class CohortModule(LightningModule, ABC):
 
     def attach(self, data: TrainingData) -> None:
         """Take ``data`` as the training cohort, unless out-of-fold scores would then be false."""
-        expected = hyper_parameters_for(data.cohort, data.settings, data.folds)
-        if dict(self.hparams) != expected | {"seed": self.hparams["seed"]}:
-            raise InputError(
-                "This module was built for other settings, columns or folds than this data has, "
-                "or comes from a model file, which keeps one model: use module_for(data)."
-            )
-        trained_on = {"data": data.fingerprint, "device": data.context.device.type}
-        before = self._trained_on or trained_on
-        if before["data"] != trained_on["data"]:
-            raise InputError(
-                "This module was trained on other rows, labels or folds, so it could not be scored "
-                "out of fold on these: use module_for(data)."
-            )
-        if before["device"] != trained_on["device"]:
-            raise InputError(
-                f"This training began on the device {before['device']}, and {trained_on['device']} "
-                "draws other random numbers: continue there, or remove its checkpoint (last.ckpt) "
-                "to start over."
-            )
-        self._trained_on = trained_on
+        self._trained_on = check_data(dict(self.hparams), self._trained_on, data)
         self._training_data = data
         self._transduction = None
 
     def check_is_trained(self) -> None:
         """Refuse to go on before any joint training."""
         if not self._is_trained:
-            raise InputError("This module has taken no step of joint training yet: fit it first.")
+            raise InputError(
+                "This module has taken no step of joint training in this process: fit it first, or "
+                "after ddp_spawn load its checkpoint."
+            )
 
     @property
     def transduction(self) -> Transduction:
         """What the present weights say of the training cohort."""
-        if self._transduction is None:
+        # A callback, such as one that averages weights, may have changed them since the last step.
+        weights = [weight.detach().cpu() for weight in self.prediction_network.parameters()]
+        if self._transduction is None or not all(map(torch.equal, weights, self._transduced)):
             self._transduction = Transduction(self, self.training_data)
+            self._transduced = [weight.clone() for weight in weights]
         return self._transduction
 
     @property
@@ -256,7 +224,10 @@ class CohortModule(LightningModule, ABC):
     def predictor(self) -> Model:
         """The final member, as a model that stages new tables."""
         if self._loaded_model is not None:
-            return self._loaded_model
+            stored = self._loaded_model.classifier.state_dict
+            weights = self.prediction_network.named_parameters()
+            if all(torch.equal(w[FINAL:].to(stored[name]), stored[name]) for name, w in weights):
+                return self._loaded_model
         self.check_is_trained()
         return self.transduction.model
 
@@ -272,6 +243,12 @@ class CohortModule(LightningModule, ABC):
         """
         if isinstance(x, pd.DataFrame):
             return self.predictor.embed(x)
+        x = torch.as_tensor(x).to(self.device, cast(torch.dtype, self.dtype))
+        if x.ndim not in (2, 3) or x.shape[-1] != self.n_inputs:
+            raise InputError(
+                f"x has the shape {list(x.shape)}, and the networks take {self.n_inputs} "
+                "preprocessed inputs a row: for raw features, pass a DataFrame."
+            )
         if x.ndim == 2:
             return self.embed(x.expand(self.hparams["n_members"], -1, -1))[FINAL]
         return self.embed(x)
@@ -288,9 +265,21 @@ class CohortModule(LightningModule, ABC):
         """Add the model, so that ``MatchAD.load`` and ``matchad predict`` read the file too."""
         checkpoint[TRAINED_ON] = self._trained_on
         checkpoint["is_trained"] = self._is_trained
-        is_last = self.trainer.should_stop or self.current_epoch + 1 >= self.epochs
+        n_steps = self.schedule.n_pretraining_steps + self.schedule.n_joint_steps
+        is_last = self.trainer.should_stop or self.global_step >= n_steps
         if self._is_trained and (is_last or self.export_unfinished):
-            checkpoint.update(model_entries(self.predictor))
+            saved = checkpoint["state_dict"]  # a callback may have put averaged weights there
+            is_own = all(torch.equal(saved[name].to(w), w) for name, w in self.named_parameters())
+            checkpoint.update(model_entries((self if is_own else self.twin(saved)).predictor))
+
+    def twin(self, state_dict: Mapping[str, Tensor], **settings: Any) -> Self:
+        """A module on the same cohort with these weights, and some ``settings`` changed."""
+        changed = {"settings": self.hparams["settings"] | settings}
+        other = type(self)(**dict(self.hparams) | changed).to(self.device, self.dtype)
+        other.load_state_dict(state_dict)
+        other._training_data = self._training_data
+        other._is_trained = self._is_trained
+        return other
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Restore the model. From a model file, every member becomes the final one."""
@@ -299,54 +288,51 @@ class CohortModule(LightningModule, ABC):
         self._trained_on = checkpoint.get(TRAINED_ON, {"data": "", "device": ""})
         self._is_trained = checkpoint.get("is_trained", True)
         if "state_dict" not in checkpoint:
-            stored = self.predictor.classifier.state_dict
+            stored = cast(Model, self._loaded_model).classifier.state_dict
             for name, values in self.prediction_network.state_dict().items():
                 values.copy_(stored[name])
             checkpoint["state_dict"] = self.state_dict()
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
-        cls, checkpoint_path: str | Path, map_location: torch.device | str | None = None
+        cls,
+        checkpoint_path: str | Path | IO[bytes],
+        map_location: Any = None,
+        hparams_file: None = None,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+        **hyper_parameters: Any,
     ) -> Self:
         """Read a training checkpoint, a model file or a run's folder, for any method.
 
-        Unlike Lightning's own, it reads local files only, as data. The module is in evaluation
-        mode, and on the CPU unless ``map_location`` names another device.
+        Unlike Lightning's own, it reads local files only, and always as data. The module is in
+        evaluation mode, and on the CPU unless ``map_location`` is another device.
         """
         from matchad.training.methods import RECIPES  # which imports the subclasses
 
-        path = find_model(Path(checkpoint_path))
-        checkpoint = read_checkpoint(path)
+        if hparams_file or hyper_parameters:
+            raise InputError("A checkpoint's hyperparameters cannot be replaced: train anew.")
+        if isinstance(checkpoint_path, str | Path):
+            checkpoint = read_checkpoint(find_model(Path(checkpoint_path)))
+        else:
+            checkpoint = torch.load(checkpoint_path, map_location="cpu", weights_only=True)
         if TRAINED_ON in checkpoint:
             hyper_parameters = checkpoint["hyper_parameters"]
         else:
-            hyper_parameters = model_in(checkpoint, path).hyper_parameters
-        module = RECIPES[hyper_parameters["method"]].module(**hyper_parameters)
+            hyper_parameters = model_in(checkpoint, checkpoint_path).hyper_parameters
+        kind = RECIPES[hyper_parameters["method"]].module
+        module = (cls if issubclass(cls, kind) else kind)(**hyper_parameters)
         module.on_load_checkpoint(checkpoint)
-        module.load_state_dict(checkpoint["state_dict"])
-        return cast(Self, module.to(map_location or "cpu").eval())
+        module.load_state_dict(checkpoint["state_dict"], strict=strict is not False)
+        device = map_location if isinstance(map_location, str | torch.device) else "cpu"
+        return cast(Self, module.to(device).eval())
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickled or copied module holds nothing per subject."""
-        return super().__getstate__() | {"_training_data": None, "_transduction": None}
-
-
-def hyper_parameters_for(cohort: Cohort, settings: FitSettings, folds: Folds) -> dict[str, Any]:
-    """The arguments of a module that can train on this cohort."""
-    frame = cohort.features.frame
-    return {
-        "method": settings.method,
-        "settings": settings.model.model_dump(mode="json"),
-        "n_features": len(matrix_columns(frame, find_ratios(frame))[1]),
-        "n_members": folds.n_members,
-        "stages": [str(name) for name in cohort.stages.names],
-        "ordered": cohort.stages.ordered,
-        "seed": settings.seed,
-    }
-
-
-def _forget_transduction(module: CohortModule, _: object) -> None:
-    module._transduction = None
+        """A pickled or copied module keeps its model, and nothing per subject."""
+        state = super().__getstate__() | {"_training_data": None, "_transduction": None}
+        if self._is_trained and self._training_data is not None:
+            state["_loaded_model"] = self.predictor
+        return state
 
 
 def check_finite(values: Tensor) -> None:

@@ -22,6 +22,9 @@ class LabelChangeStopping(Callback):
     ends when all have. The final member's share is logged as ``label_changes``.
     """
 
+    before: Tensor | None = None
+    """The likeliest stages as the round began, unless training resumed within it."""
+
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module = cast("GraphModule", pl_module)
         if _tracks_label_changes(module):
@@ -29,7 +32,7 @@ class LabelChangeStopping(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module = cast("GraphModule", pl_module)
-        if _tracks_label_changes(module):
+        if self.before is not None and _tracks_label_changes(module):
             changes = (_likeliest(module, trained=True) != self.before).float().mean(1)
             module.converged |= changes < module.settings.tolerance
             trainer.should_stop |= bool(module.converged.all())
@@ -66,9 +69,10 @@ class HeldOutKappa(Callback):
         proba = module.transduction.monitored_proba
         stage = cross_fit_postprocessor(proba, data, module.settings, rows).predictions.stage
         truth = torch.tensor(data.cohort.labels[rows])
+        step = trainer.current_epoch + 1 if module.log_by_epoch else trainer.global_step - 1
         for name, held_out in data.folds.held_out(data.cohort.labels).items():
             if not (scored := held_out[rows]).any():
                 continue
             value = kappa(stage[scored], truth[scored], len(data.cohort.stages))
             if value is not None:
-                trainer.logger.log_metrics({f"kappa/{name}": value}, trainer.current_epoch + 1)
+                trainer.logger.log_metrics({f"kappa/{name}": value}, step)

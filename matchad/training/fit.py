@@ -8,9 +8,10 @@ from pytorch_lightning.loggers import Logger
 
 from matchad.crossfit.results import FitResult
 from matchad.threads import one_blas_thread
-from matchad.training.base import CohortModule, hyper_parameters_for
+from matchad.training.base import CohortModule
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.methods import RECIPES
+from matchad.training.support import hyper_parameters_for
 from matchad.training.trainer import repeatable, run_trainer
 
 

@@ -5,7 +5,6 @@ between the labels, the transport plans and the weights within each step.
 """
 
 from contextlib import nullcontext
-from copy import deepcopy
 from typing import Any
 
 import torch
@@ -32,7 +31,7 @@ from matchad.settings.model import GraphSettings, MatchADSettings
 from matchad.training.base import CohortModule, check_finite
 from matchad.training.batches import GraphBatch, PretrainingBatch
 from matchad.training.callbacks import LabelChangeStopping
-from matchad.training.optimizer import copy_pretrained_weights, frozen
+from matchad.training.optimizer import copy_pretrained_weights, frozen, plan_steps
 
 _BATCH_HOPS = 3
 
@@ -51,7 +50,8 @@ class GraphModule(CohortModule):
         n_stages = len(self.hparams["stages"])
         generator = torch_stream(self.hparams["seed"], "weights")
         batch_norm = settings.batch_norm
-        self.widths = [self.hparams["n_features"], *settings.hidden]
+        self.n_inputs = self.hparams["n_features"]
+        self.widths = [self.n_inputs, *settings.hidden]
         self.autoencoder = Autoencoder(n_members, self.widths, generator, batch_norm=batch_norm)
         self.head = Linear(n_members, self.widths[-1], n_stages, generator)
         # Pre-training sees no label, so one network does it for all members.
@@ -131,18 +131,6 @@ class GraphModule(CohortModule):
             context=data.context,
             train_mask=data.train_mask if len(rows) == len(data.cohort) else None,
         )
-
-    def with_graph(self, **changes: float) -> "GraphModule":
-        """A copy that stages with another ``k`` or ``alpha``, over the same trained networks."""
-        settings = self.settings.model_copy(update=changes)
-        if settings == self.settings:
-            return self
-        other = deepcopy(self)
-        other.attach(self.training_data)
-        other.settings = settings
-        other.graph.k = settings.k
-        other.propagation.alpha = settings.alpha
-        return other
 
     def classifier(self) -> GraphClassifier:
         return GraphClassifier(
@@ -234,5 +222,5 @@ class PaperModule(GraphModule):
             weight_decay=2 * self.settings.weight_decay,  # the gradient of eq. 5's penalty
             fused=True,
         )
-        self.schedule = self.plan_steps()
+        self.schedule = plan_steps(self.trainer)
         return [optimizer], [LambdaLR(optimizer, self.schedule.step_decay)]

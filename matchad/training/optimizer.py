@@ -6,7 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
+from pytorch_lightning import Trainer
 from torch import Tensor, nn
+
+from matchad.training.batches import n_pretraining_batches
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +39,26 @@ class Schedule:
             return self.step_decay(step)
         done = self.progress(step + 0.5)
         return min(10 * done, (1 + math.cos(math.pi * done)) / 2)
+
+
+def plan_steps(trainer: Trainer) -> Schedule:
+    """The steps that the Trainer's limits leave. Without any, those that the settings ask for."""
+    data = trainer.datamodule.training_data  # type: ignore[attr-defined]
+    settings = data.settings.model
+    pretrain_epochs = getattr(settings, "pretrain_epochs", 0)
+    total = trainer.estimated_stepping_batches
+    per_pretraining_epoch = int(min(trainer.num_training_batches, n_pretraining_batches(data)))
+    per_round = min(trainer.num_training_batches, settings.steps)
+    n_joint_steps = total - pretrain_epochs * per_pretraining_epoch
+    if trainer.max_epochs is not None and trainer.max_epochs >= 0:
+        n_joint_steps = min(n_joint_steps, (trainer.max_epochs - pretrain_epochs) * per_round)
+    elif math.isinf(total):
+        n_joint_steps = settings.rounds * per_round
+    return Schedule(
+        pretrain_epochs=pretrain_epochs,
+        steps_per_pretraining_epoch=per_pretraining_epoch,
+        n_joint_steps=max(1, int(n_joint_steps)),
+    )
 
 
 def copy_pretrained_weights(

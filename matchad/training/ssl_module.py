@@ -29,7 +29,8 @@ class PseudoLabelModule(CohortModule):
         settings = self.settings
         n_members = self.hparams["n_members"]
         generator = torch_stream(self.hparams["seed"], "weights")
-        self.widths = settings.encoder_widths(min(settings.items, self.hparams["n_features"]))
+        self.n_inputs = min(settings.items, self.hparams["n_features"])
+        self.widths = settings.encoder_widths(self.n_inputs)
         self.student = SSLNetwork(n_members, self.widths, len(self.hparams["stages"]), generator)
         self.teacher = deepcopy(self.student).requires_grad_(False)
         n_projector_widths = 3 if isinstance(settings, ContrastiveSettings) else 0

@@ -1,9 +1,16 @@
-"""What a user's own Trainer may not ask of matchad's modules, each refused in a sentence."""
+"""Which Trainers and which data a module can take. The rest is refused in a sentence."""
+
+from typing import Any
 
 from pytorch_lightning import Trainer
 from pytorch_lightning.trainer.states import TrainerFn
 
+from matchad.cohort.cohort import Cohort
+from matchad.crossfit.data import TrainingData
+from matchad.crossfit.folds import Folds
 from matchad.errors import InputError, listing
+from matchad.features.derive import find_ratios, matrix_columns
+from matchad.settings import FitSettings
 
 _PRECISIONS = ("32-true", "64-true", "bf16-mixed")
 
@@ -15,7 +22,9 @@ def refuse_unsupported(trainer: Trainer) -> None:
             "There is no validation or test loop, since the fit scores every label out of fold: "
             "read conclude(module).scores."
         )
-    if trainer.state.fn != TrainerFn.FITTING:
+    if trainer.state.fn == TrainerFn.PREDICTING:
+        if trainer.world_size > 1:
+            raise InputError("Prediction runs in one process: use a Trainer with devices=1.")
         return
     if not hasattr(getattr(trainer, "datamodule", None), "folds"):
         raise InputError("Pass the CohortDataModule itself, as in fit(module, datamodule=data).")
@@ -34,3 +43,46 @@ def refuse_unsupported(trainer: Trainer) -> None:
             f"The precision {trainer.precision} is too narrow for distances and their gradients: "
             f"use one of {listing(_PRECISIONS)}."
         )
+
+
+def hyper_parameters_for(cohort: Cohort, settings: FitSettings, folds: Folds) -> dict[str, Any]:
+    """The arguments of a module that can train on this cohort."""
+    frame = cohort.features.frame
+    return {
+        "method": settings.method,
+        "settings": settings.model.model_dump(mode="json"),
+        "n_features": len(matrix_columns(frame, find_ratios(frame))[1]),
+        "n_members": folds.n_members,
+        "stages": [str(name) for name in cohort.stages.names],
+        "ordered": cohort.stages.ordered,
+        "seed": settings.seed,
+    }
+
+
+def check_data(
+    hyper_parameters: dict[str, Any], trained_on: dict[str, str] | None, data: TrainingData
+) -> dict[str, str]:
+    """Refuse ``data`` that a module does not fit, or that would make its scores false.
+
+    ``trained_on`` is what an earlier call returned for the module, if there was one.
+    """
+    expected = hyper_parameters_for(data.cohort, data.settings, data.folds)
+    if hyper_parameters != expected | {"seed": hyper_parameters["seed"]}:
+        raise InputError(
+            "This module was built for other settings, columns or folds than this data has, or "
+            "comes from a model file, which keeps one model: use module_for(data)."
+        )
+    now = {"data": data.fingerprint, "device": data.context.device.type}
+    before = trained_on or now
+    if before["data"] != now["data"]:
+        raise InputError(
+            "This module was trained on other rows, labels, folds or settings, so it could not be "
+            "scored out of fold on these: use module_for(data)."
+        )
+    if before["device"] != now["device"]:
+        raise InputError(
+            f"This training began on the device {before['device']}, and {now['device']} draws "
+            "other random numbers: continue there, or remove its checkpoint (last.ckpt) to start "
+            "over."
+        )
+    return now

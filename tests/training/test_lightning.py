@@ -9,7 +9,13 @@ import pandas as pd
 import pytest
 import torch
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
+from pytorch_lightning.callbacks import (
+    EarlyStopping,
+    EMAWeightAveraging,
+    LearningRateMonitor,
+    ModelCheckpoint,
+)
+from pytorch_lightning.strategies import DDPStrategy
 from torch.utils.data import DataLoader
 
 from matchad import (
@@ -211,11 +217,64 @@ def test_a_checkpoint_resumes_under_a_trainer_of_ones_own(data):
     assert torch.equal(weights(resumed), weights(whole))
 
 
-def test_a_copy_holds_no_cohort(small):
+def test_a_copy_predicts_and_holds_no_cohort(small):
     module = trained(small)
-    conclude(module)
+    other = copy.deepcopy(module)
+    pd.testing.assert_frame_equal(other.predict_step(NEW), module.predict_step(NEW))
     with pytest.raises(InputError, match="seen no cohort"):
-        conclude(copy.deepcopy(module))
+        conclude(other)
+
+
+def test_predictions_follow_weights_that_a_callback_averaged(data_for):
+    data = data_for("dssl", rounds=2, steps=5)
+    saver = ModelCheckpoint(".")
+    averaged = trained(data, callbacks=[EMAWeightAveraging(decay=0.9), saver])
+    fresh = module_for(data)
+    trainer(max_epochs=2).fit(fresh, datamodule=data)
+    plain = fresh.predict_step(NEW)
+    fresh.load_state_dict(averaged.state_dict())
+    assert not fresh.predict_step(NEW).equals(plain)
+    pd.testing.assert_frame_equal(averaged.predict_step(NEW), fresh.predict_step(NEW))
+    saved = MatchAD.load(saver.best_model_path).predict_table(NEW)
+    pd.testing.assert_frame_equal(saved, fresh.predict_step(NEW))
+
+
+def test_a_loaded_module_never_predicts_from_weights_that_it_no_longer_has(small):
+    trained(small, callbacks=[saver := ModelCheckpoint(".")])
+    loaded = MatchADModule.load_from_checkpoint(saver.best_model_path)
+    loaded.load_state_dict(module_for(small).state_dict())
+    with pytest.raises(InputError, match="seen no cohort"):
+        loaded.predict_step(NEW)
+
+
+def test_checkpoints_are_named_by_lightnings_step_and_load_with_its_arguments(small):
+    class Mine(MatchADModule):
+        pass
+
+    saver = ModelCheckpoint(".", "{step}", every_n_train_steps=3, save_top_k=-1)
+    trained(small, callbacks=[saver])
+    assert sorted(path.name for path in Path().iterdir()) == ["step=3.ckpt", "step=6.ckpt"]
+    with Path("step=6.ckpt").open("rb") as file:
+        loaded = Mine.load_from_checkpoint(file, {"cuda:0": "cpu"}, strict=False, weights_only=True)
+    assert type(loaded) is Mine
+
+
+def test_a_checkpoint_does_not_resume_under_other_settings(small, data_for):
+    trained(small, max_epochs=1, callbacks=[saver := ModelCheckpoint(".")])
+    other = data_for(rounds=2, steps=4, learning_rate=0.1)
+    with pytest.raises(InputError, match="folds or settings"):
+        trainer(max_epochs=2).fit(module_for(other), other, ckpt_path=saver.best_model_path)
+
+
+def test_a_trainer_without_a_limit_stops_with_the_schedule(small):
+    assert trained(small, max_epochs=-1, max_time="00:00:00:05").trainer.global_step == 8
+
+
+class Alone(DDPStrategy):
+    """Starts no second process."""
+
+    def _configure_launcher(self):
+        pass
 
 
 def fit_with(**options):
@@ -234,6 +293,11 @@ def fit_with(**options):
         (lambda module, data: trainer().predict(module, data), "fit it first"),
         (lambda module, data: trainer().predict(module, DataLoader(torch.eye(2))), "table_loader"),
         (lambda module, data: conclude(module), "fit it first"),
+        (lambda module, data: module(np.eye(3)), "take 40 preprocessed inputs"),
+        (
+            lambda module, data: trainer(devices=2, strategy=Alone()).predict(module, data),
+            "devices=1",
+        ),
     ],
 )
 def test_what_is_not_supported_is_refused_in_a_sentence(small, call, message):
