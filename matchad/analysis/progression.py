@@ -55,7 +55,7 @@ def describe_progression(result: FitResult) -> Progression:
     for step in steps:
         names = dict(zip(_STEP, cohort.stages.decode(np.array(step)), strict=True))
         rng = numpy_stream(result.settings.seed, "progression", step[0])
-        changes.append(_headed(shifts(measures, labels, cohort.meta, step, rng), names))
+        changes.append(_headed(shifts(measures, labels, cohort.meta, step), names))
         found = stage_distance(
             result.embeddings, labels, result.folds.fold, cohort.meta.subjects, step, rng
         )

@@ -8,11 +8,11 @@ from scipy.stats import t as student
 
 from matchad.analysis.measures import Measures, indicators
 from matchad.cohort.meta import Role, RowMeta
-from matchad.scoring.bootstrap import Bootstrap
 from matchad.scoring.significance import holm
 from matchad.settings import MIN_SUBJECTS
 
 _MAX_SITES = 40
+_SMALL_STAGE = 30
 _NOT_BY_HEAD_SIZE = "thickness|normalised|scaling factor"
 
 
@@ -27,8 +27,7 @@ class _Design(NamedTuple):
 class _Estimate(NamedTuple):
     change: np.ndarray
     standard_error: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
+    degrees_of_freedom: np.ndarray
 
 
 def shifts(
@@ -36,7 +35,6 @@ def shifts(
     labels: np.ndarray,
     meta: RowMeta,
     step: tuple[int, int],
-    rng: np.random.Generator,
 ) -> pd.DataFrame:
     """Each measure's adjusted difference between two stages, largest first.
 
@@ -55,21 +53,30 @@ def shifts(
     n_smaller = np.minimum(n_from, n_to).to_numpy()
     enough = n_smaller >= MIN_SUBJECTS
     design = _design(measures.about, meta.take(rows), is_later_stage)
-    estimate = _estimate(y[:, enough], design.regressors, design.used[enough], subjects, rng)
+    is_small = (n_smaller < _SMALL_STAGE) & (4 * n_smaller < (n_from + n_to).to_numpy())
+    estimate = _estimate(
+        y[:, enough], design.regressors, design.used[enough], subjects, is_small=is_small[enough]
+    )
 
     within = pd.DataFrame(y[:, enough]).groupby(is_later_stage)
     spread = np.sqrt(((within.count() - 1) * within.var()).sum() / (within.count() - 1).sum())
     spread = spread.where(spread > 0)
     t = np.abs(estimate.change) / estimate.standard_error
-    p = holm(np.where(spread > 0, 2 * student.sf(t, n_smaller[enough] - 1), 1))
-    suffixes = {"": estimate.change, "_low": estimate.low, "_high": estimate.high}
+    p = np.where(spread > 0, 2 * student.sf(t, estimate.degrees_of_freedom), 1)
+    margin = student.isf(0.025, estimate.degrees_of_freedom) * estimate.standard_error
+    suffixes = {
+        "": estimate.change,
+        "_low": estimate.change - margin,
+        "_high": estimate.change + margin,
+    }
     table = pd.DataFrame(
         {f"shift{suffix}": values / spread for suffix, values in suffixes.items()}
         | {f"change{suffix}": values for suffix, values in suffixes.items()}
-        | {"p_holm": np.where(spread > 0, p, np.nan)}
+        | {"p_holm": np.where(spread > 0, holm(p), np.nan)}
     ).set_axis(np.flatnonzero(enough))
     table = measures.about[["feature"]].join([table, measures.about[["name", "block"]]])
     table = table.assign(subjects_from=n_from, subjects_to=n_to, adjusted_for=design.adjusted_for)
+    table["p"] = pd.Series(np.where(spread > 0, p, np.nan), np.flatnonzero(enough))
     return table.sort_values("shift", key=np.abs, ascending=False, kind="stable")
 
 
@@ -110,15 +117,17 @@ def _estimate(
     design: np.ndarray,
     used: np.ndarray,
     subjects: np.ndarray,
-    rng: np.random.Generator,
+    *,
+    is_small: np.ndarray,
 ) -> _Estimate:
     """The first least-squares coefficient for each column of ``y``, on the rows that have it.
 
-    Its error is an HC3-type sandwich estimate, clustered by subject. Its interval comes from an
-    influence-function cluster bootstrap.
+    Its error is the HC3 sandwich estimate, clustered by subject. ``is_small`` marks the columns in
+    which one stage is much the smaller.
     """
     measured = ~np.isnan(y)
     p = design.shape[1]
+    is_mostly_one_value = 2 * (y == np.nanmedian(y, axis=0)).sum(0) > measured.sum(0)
     y = np.nan_to_num(y - np.nanmean(y, axis=0))
     products = (design[:, :, None] * design[:, None]).reshape(len(design), -1)
     gram = (measured.T @ products).reshape(-1, p, p) * used[:, :, None] * used[:, None]
@@ -132,14 +141,12 @@ def _estimate(
     def over_subjects(values: np.ndarray) -> np.ndarray:
         return np.linalg.norm(pd.DataFrame(values).groupby(subjects).sum().to_numpy(), axis=0)
 
-    # A small stage in which nobody has a rare symptom shows no variance to resample. So the error
-    # is at least what it would be if both stages had the same.
-    sandwich = over_subjects(influence).clip(1e-150)
+    # HC3 then rests on a few residuals, and a stage in which nobody has a rare symptom shows no
+    # variance at all. So there the classical error is the floor (Angrist and Pischke 2009).
     variance = (residuals**2 / one_minus_leverage).sum(0) / measured.sum(0)
-    error = np.maximum(sandwich, over_subjects(coef_weights) * np.sqrt(variance))
-    # To first order, a resample's coefficient moves by the influence of the rows that it repeats.
-    moves = Bootstrap(subjects, rng).sums(subjects, influence / sandwich)
-    low, high = coefficients[:, 0] + error * np.quantile(
-        moves[1:] - moves[0], [0.025, 0.975], axis=0
-    )
-    return _Estimate(coefficients[:, 0], error, low, high)
+    floor = over_subjects(coef_weights) * np.sqrt(variance) * (is_small | is_mostly_one_value)
+    error = np.maximum(over_subjects(influence), floor).clip(1e-150)
+    rank = np.einsum("mij,mji->m", inverse, gram).round()
+    n_subjects = pd.DataFrame(measured).groupby(subjects).any().sum().to_numpy()
+    freedom = np.minimum(measured.sum(0) - rank, n_subjects - 1).clip(1)
+    return _Estimate(coefficients[:, 0], error, freedom)

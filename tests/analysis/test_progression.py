@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import torch
+from statsmodels.stats.multitest import multipletests
 
 from matchad import MatchAD
 from matchad.analysis.distances import sinkhorn_divergences, stage_distance
@@ -21,8 +22,11 @@ SHORT = {"rounds": 1, "steps": 10}
 
 def shifts_of(x, y, groups=None, sites=None):
     cohort = cohort_of(x, y, groups=groups, sites=sites)
-    rng = np.random.default_rng(0)
-    return shifts(Measures.of(cohort), cohort.labels, cohort.meta, (0, 1), rng).set_index("feature")
+    return shifts(Measures.of(cohort), cohort.labels, cohort.meta, (0, 1)).set_index("feature")
+
+
+def hc3(outcome, design):
+    return sm.OLS(outcome, design, missing="drop").fit(cov_type="HC3", use_t=True)
 
 
 @pytest.fixture
@@ -56,15 +60,35 @@ def test_a_shift_is_the_stages_coefficient_in_statsmodels(planted, feature, cova
     x, y = planted
     row = shifts_of(x, y).loc[feature]
     design = x.assign(sex=1.0 * (x["sex"] == "M"))[covariates.split(";") if covariates else []]
-    theirs = sm.OLS(x[feature], design.assign(stage=y, one=1), missing="drop").fit(cov_type="HC3")
+    theirs = hc3(x[feature], design.assign(stage=y, one=1))
     assert row["change"] == pytest.approx(theirs.params["stage"])
     assert row["adjusted_for"] == covariates
     ends = row[["change_low", "change_high"]].tolist()
-    assert ends == pytest.approx(
-        theirs.conf_int().loc["stage"].tolist(), abs=0.3 * theirs.bse["stage"]
-    )
+    assert ends == pytest.approx(theirs.conf_int().loc["stage"].tolist())
+    assert row["p"] == pytest.approx(theirs.pvalues["stage"])
     spread = sm.OLS(x[feature], np.c_[y, 1 - y], missing="drop").fit().scale ** 0.5
     assert row["shift"] == pytest.approx(row["change"] / spread)
+
+
+def test_a_large_change_in_a_stage_of_eight_is_clear_among_fifty_features():
+    rng = np.random.default_rng(0)
+    y = 1 * (np.arange(29) >= 21)
+    x = pd.DataFrame(rng.normal(size=(29, 50))).add_prefix("x")
+    x["x0"] = x["x0"] * (1 + y) - 3 * y
+    table = shifts_of(x, y)
+    design = pd.DataFrame({"stage": y, "one": 1})
+    theirs = [hc3(x[name], design).pvalues["stage"] for name in table.index]
+    np.testing.assert_allclose(table["p_holm"], multipletests(theirs, method="holm")[1])
+    assert table.index[table["p_holm"] < 0.05].tolist() == ["x0"]
+    excludes_zero = (table["shift_low"] > 0) | (table["shift_high"] < 0)
+    assert excludes_zero.equals(table["p"] < 0.05)
+
+
+def test_five_subjects_who_agree_by_chance_are_no_finding():
+    rng = np.random.default_rng(0)
+    y = 1 * (np.arange(105) >= 100)
+    tables = [shifts_of(pd.DataFrame(rng.normal(size=(105, 200))), y) for _ in range(10)]
+    assert sum((table["p_holm"] < 0.05).any() for table in tables) <= 1
 
 
 def test_repeat_visits_do_not_narrow_an_interval(planted):
