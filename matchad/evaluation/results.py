@@ -129,6 +129,10 @@ def tabulate(plan: Plan, outcomes: list[Outcome]) -> Evaluation:
         tables["confusion"] += [keys | {"label": a, "stage": b, "n": n} for (a, b), n in counts]
         if key.budget == top_budget and not key.setting:
             groups += [keys | row for row in _by_subgroup(plan, scorer, answered)]
+    first_set = next(iter(plan.feature_sets))
+    for key, row in zip(pooled, tables["scores"], strict=True):
+        first = kappas.get(key._replace(features=first_set), np.full_like(kappas[key], np.nan))
+        row |= _with_intervals({"kappa_gain": kappas[key] - first})
     frames = {name: pd.DataFrame(rows) for name, rows in tables.items()}
     overall = frames["scores"].loc[:, "subjects":"auroc_high"].columns
     return Evaluation(

@@ -1,5 +1,6 @@
 """What an evaluation found, by protocol and feature set, as sentences and tables of text."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,6 +33,8 @@ class Findings:
     """The scores of ``method`` under each feature set of the protocol; in its first set only."""
     subgroups: pd.DataFrame
     confusion: pd.DataFrame
+    is_named: bool
+    """Whether the feature set needs naming: it is not all features, or others were tried."""
 
     @property
     def protocol(self) -> str:
@@ -43,7 +46,7 @@ class Findings:
 
     @property
     def title(self) -> str:
-        return PROTOCOLS[self.protocol] + ("" if self.features == "all" else f"; {self.features}")
+        return PROTOCOLS[self.protocol] + (f"; features: {self.features}" if self.is_named else "")
 
     @cached_property
     def competitors(self) -> pd.DataFrame:
@@ -74,12 +77,13 @@ class Findings:
         """How ``method`` did, against whom, and whether unlabelled subjects helped."""
         is_method = self.board["method"] == self.method
         said = []
+        features = f" and the feature set {self.features!r}" * self.is_named
         for row in self.board[is_method].to_dict("records"):
             kappa, interval = estimate(row, "kappa")
             said.append(
                 f"With {'on average ' * (self.protocol == 'sites')}"
-                f"{counted(row['labels'], 'labelled subject')}, {self.method} reaches a kappa "
-                f"of {kappa} ({interval}) on {counted(row['subjects'], 'test subject')}."
+                f"{counted(row['labels'], 'labelled subject')}{features}, {self.method} reaches "
+                f"a kappa of {kappa} ({interval}) on {counted(row['subjects'], 'test subject')}."
             )
         if said and len(others := self.board[~is_method]):
             behind = others["kappa_lead_low"] > 0
@@ -104,7 +108,22 @@ class Findings:
                 f"With {row['labels']:,} labels, unlabelled subjects {verdict}: they add {lead} "
                 f"({interval}) to matchad's kappa."
             )
-        return said
+        return [*said, *self._feature_sentences()]
+
+    def _feature_sentences(self) -> list[str]:
+        """Each other feature set against this one, by paired differences in kappa."""
+        others = self.by_features[self.by_features["features"] != self.features]
+        verdicts = defaultdict[str, list[str]](list)
+        for row in others.sort_values("kappa", ascending=False).to_dict("records"):
+            is_better = row["kappa_gain_low"] > 0
+            is_worse = row["kappa_gain_high"] < 0
+            verdict = "ahead of" if is_better else "behind" if is_worse else "level with"
+            gain, interval = estimate(row, "kappa_gain")
+            verdicts[verdict].append(f"{row['features']!r} ({gain}; {interval})")
+        return [
+            f"Feature sets {verdict} {self.features!r}, by difference in kappa: {listing(sets, 6)}."
+            for verdict, sets in verdicts.items()
+        ]
 
     def tables(self) -> list[TextTable]:
         """The leaderboard, and whichever other tables have rows."""
@@ -176,7 +195,9 @@ def findings(
             )
             groups, counts = (t[(t[key.index] == key).all(axis=1)] for t in (subgroups, confusion))
             sets = of_method if place == 0 and len(of_method) > 1 else of_method[:0]
-            found.append(Findings(method, rows, sets, groups[groups["kappa"].notna()], counts))
+            is_named = features != "all" or tried["features"].nunique() > 1
+            groups = groups[groups["kappa"].notna()]
+            found.append(Findings(method, rows, sets, groups, counts, is_named))
     return found
 
 
