@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from matchad.estimator import MatchAD
     from matchad.evaluation.baselines import Baseline
     from matchad.evaluation.evaluate import evaluate
+    from matchad.scorer import kappa_scorer
     from matchad.training.datamodule import CohortDataModule, table_loader
     from matchad.training.fit import conclude, module_for
     from matchad.training.module import MatchADModule
@@ -22,6 +23,7 @@ __all__ = [
     "MatchADModule",
     "conclude",
     "evaluate",
+    "kappa_scorer",
     "module_for",
     "read_cohort",
     "table_loader",
@@ -33,6 +35,7 @@ _MODULES = {
     "MatchADModule": "training.module",
     "conclude": "training.fit",
     "evaluate": "evaluation.evaluate",
+    "kappa_scorer": "scorer",
     "module_for": "training.fit",
     "read_cohort": "cohort.read",
     "table_loader": "training.datamodule",

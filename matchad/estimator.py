@@ -1,9 +1,10 @@
 """``MatchAD``, the scikit-learn estimator."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -44,6 +45,14 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
         ``GridSearchCV`` reach one of them as ``settings__alpha``.
     accelerator
         ``"auto"`` takes a CUDA GPU where there is one; or ``"cpu"`` or ``"gpu"``.
+    keep
+        Columns to use although they look like a site, a subject, a serial number, the future or a
+        recoded diagnosis.
+    missing
+        Codes that mean missing beside the usual ones, such as ``[-2, "mmse=0"]``. With ``"none"``,
+        codes such as -4 and 999 are values.
+    any_units
+        Whether to accept new rows in which a column has other units, or has shifted as a whole.
 
     Attributes
     ----------
@@ -63,6 +72,8 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
         Sentences on what was left out or guessed.
     """
 
+    __metadata_request__fit: ClassVar = {"groups": True}
+
     def __init__(
         self,
         method: str = "matchad",
@@ -70,12 +81,19 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
         random_state: int | np.random.RandomState | None = 0,
         settings: Mapping[str, Any] | None = None,
         accelerator: str = "auto",
+        *,
+        keep: Sequence[str] = (),
+        missing: Sequence[str | float] = (),
+        any_units: bool = False,
     ) -> None:
         self.method = method
         self.stages = stages
         self.random_state = random_state
         self.settings = settings
         self.accelerator = accelerator
+        self.keep = keep
+        self.missing = missing
+        self.any_units = any_units
 
     def fit(
         self,
@@ -94,7 +112,8 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
         y
             Each row's stage, and -1 or missing where it is unlabelled.
         groups
-            Each row's subject. A subject's rows stay in one fold.
+            Each row's subject. A subject's rows stay in one fold. Without it, subjects are found
+            from a column that repeats as they do, or from near-identical rows.
         sites
             Each row's site. A second fit then gives scores with whole sites held out.
         """
@@ -122,7 +141,15 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
         from matchad.training.fit import fit, fit_by_site
 
         settings = self._fit_settings()
-        cohort = cohort_of(X, y, groups=groups, stages=self.stages, sites=sites)
+        cohort = cohort_of(
+            X,
+            y,
+            groups=groups,
+            stages=self.stages,
+            sites=sites,
+            keep=self.keep,
+            missing=self.missing,
+        )
         data = CohortDataModule(cohort, settings)
         result = fit(data).with_sites_held_out(fit_by_site(data))
         self._adopt(result.model)
@@ -136,8 +163,8 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def transform(self, X: Rows) -> np.ndarray:
         """The final model's embedding [n, e] of each row. It has seen the training labels."""
-        table = self._named(X)
-        return self.model_.embed(table).numpy()
+        table = self._checked(X)
+        return self.model_.embed(table, check_units=not self.any_units).numpy()
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """The names of the columns of ``transform``."""
@@ -155,7 +182,7 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
         return self._sorted(self._predict(X))
 
     def predict_table(self, X: Rows, any_units: bool = False) -> pd.DataFrame:
-        """As ``predictions_``, for new rows. ``any_units`` skips the check of their units."""
+        """As ``predictions_``, for new rows. ``any_units`` is as in the constructor."""
         table = self._predict(X, any_units).table()
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
 
@@ -163,13 +190,15 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
         """Each feature's Shapley value for each row; under DSSL, also for ``encoder`` 1 or 2."""
         from matchad.analysis.shapley import explain
 
-        table = self._named(X)
-        return explain(self.model_, table, encoder)
+        table = self._checked(X)
+        return explain(self.model_, table, encoder, check_units=not self.any_units)
 
     def score(self, X: Rows, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Accuracy on the labelled rows. For the training rows, read ``metrics_`` instead."""
         stage = self._predict(X).stage.numpy()
-        truth = self.model_.stages.encode(as_column(y, "y", len(stage)), unknown=len(self.stages_))
+        truth = self.model_.stages.encode(
+            as_column(y, "y", X, len(stage)), unknown=len(self.stages_)
+        )
         rows = truth != UNLABELLED
         if not (rows & (truth < len(self.stages_))).any():
             raise InputError(f"y has none of the stages {listing(self.stages_)} to score on.")
@@ -177,8 +206,10 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
         return float(accuracy_score(truth[rows], stage[rows], sample_weight=weights))
 
     def save(self, path: str | Path) -> None:
-        """Write the model, without anything per subject. ``matchad predict`` reads it too."""
+        """Write the model, which ``matchad predict`` reads too. Warns if it must not be shared."""
         check_is_fitted(self)
+        for note in self.model_.notes:
+            warnings.warn(note.sentence(), stacklevel=2)
         save_model(self.model_, Path(path))
 
     @classmethod
@@ -232,7 +263,8 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _adopt(self, model: Model) -> None:
         self.model_ = model
-        self.stages_ = np.array(model.stages.names)
+        self.notes_ = [note.sentence() for note in model.notes]
+        self.stages_: np.ndarray = np.array(model.stages.names)
         self.classes_ = np.sort(self.stages_)
         names = model.schema.feature_names_in
         self.n_features_in_ = len(names)
@@ -242,8 +274,15 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
             del self.feature_names_in_
 
     def _predict(self, X: Rows, any_units: bool = False) -> Predictions:
+        table = self._checked(X, any_units)
+        return self.model_.predict(table, check_units=not (any_units or self.any_units))
+
+    def _checked(self, X: Rows, any_units: bool = False) -> pd.DataFrame:
+        """``X`` with the model's column names, after a look for columns that have shifted."""
         table = self._named(X)
-        return self.model_.predict(table, check_units=not any_units)
+        for note in self.model_.check_shifts(table, refuse=not (any_units or self.any_units)):
+            warnings.warn(note.sentence(python=True), stacklevel=4)
+        return table
 
     def _named(self, X: Rows) -> pd.DataFrame:
         check_is_fitted(self)

@@ -56,6 +56,11 @@ class Note:
         return filled | {"level": self.level}
 
 
+def warnings_in(notes: Iterable[Note]) -> list[str]:
+    """The sentences on whatever makes a result suspect, as every output words them."""
+    return [note.sentence() for note in notes if note.level == "warning"]
+
+
 @dataclass
 class Account:
     """The notes on a cohort's rows and columns. Those of one kind and subject add up."""

@@ -5,6 +5,7 @@ from tempfile import mkdtemp
 from textwrap import dedent
 from types import SimpleNamespace
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -56,6 +57,19 @@ def table():
 @pytest.fixture
 def xy(table):
     return table.drop(columns=["id", "label"]), table["label"]
+
+
+@pytest.fixture(scope="session")
+def staged():
+    """Draws ten features around 100, and stages from 0 to 2 that raise the first four."""
+
+    def draw(n, seed=0, effect=1.0, shares=(0.4, 0.35, 0.25)):
+        rng = np.random.default_rng(seed)
+        y = rng.choice(3, n, p=shares)
+        x = rng.normal(size=(n, 10)) + effect * y[:, None] * (np.arange(10) < 4)
+        return pd.DataFrame(100 + 10 * x).add_prefix("f").round(2), y
+
+    return draw
 
 
 @pytest.fixture

@@ -142,7 +142,7 @@ def test_awkward_tables_train(case, quick):
 
 def test_a_stage_with_few_labels_or_none_is_named():
     model = MatchAD(stages=[0, 1, 2, 3], settings=FEW_STEPS).fit(*AWKWARD["a stage with one label"])
-    assert "Stage 2 has only 1 labelled subject to learn from." in model.notes_
+    assert "Stage 2 has only 1 labelled subject to learn from" in " ".join(model.notes_)
     assert "Stage 3 is never predicted." in model.notes_
 
 
@@ -151,14 +151,18 @@ def test_a_part_of_the_graph_without_labels_is_flagged(method):
     x = np.array([0, 0.1, 0.2, 100, 100.1, 100.2])[:, None]
     model = MatchAD(method, settings={"k": 2}).fit(x, [0, 1, -1, -1, -1, -1])
     assert_valid(model.label_distributions_)
-    assert model.predictions_["flag"].tolist() == [""] * 3 + ["unreached"] * 3
+    assert model.predictions_["flag"].str.contains("unreached").tolist() == [False] * 3 + [True] * 3
 
 
 @pytest.mark.parametrize("quick", ["matchad", "paper"], indirect=True)
 def test_a_new_subject_among_the_unreached_is_flagged(quick):
     x = np.repeat([[0.0], [1], [3]], 40, axis=0) + np.linspace(0, 0.2, 120)[:, None]
     model = MatchAD(**quick).fit(x, np.repeat([0, 1, -1], 40))
-    assert model.predict_table([[0.1], [1.1], [3.17]])["flag"].tolist() == ["", "", "unreached"]
+    assert model.predict_table([[0.1], [1.1], [3.17]])["flag"].tolist() == [
+        "",
+        "",
+        "unlike_labelled;unreached",
+    ]
 
 
 def test_a_distant_subject_is_flagged(quick):
@@ -172,9 +176,9 @@ def test_gaps_and_new_categories_are_flagged(xy):
     x, y = xy
     x.iloc[0, 4:] = np.nan
     model = MatchAD(settings=FEW_STEPS).fit(x, y)
-    assert model.predictions_["flag"][0] == "mostly_missing"
+    assert model.predictions_["flag"][0].startswith("mostly_missing;lacks:")
     new = x[:3].assign(sex=["male", "other", " M "])
-    assert model.predict_table(new)["flag"].tolist() == ["mostly_missing", "rare_category", ""]
+    assert model.predict_table(new)["flag"].tolist()[1:] == ["rare_category", ""]
 
 
 @pytest.mark.parametrize(
@@ -196,7 +200,9 @@ def test_sites_add_scores_with_whole_sites_held_out():
     rng = np.random.default_rng(0)
     site = np.arange(200) // 10
     x = rng.normal(size=(20, 10))[site] + rng.normal(0, 0.1, (200, 10))
-    scores = MatchAD(settings={"rounds": 1, "steps": 1}).fit(x, site % 2, sites=site).metrics_
+    model = MatchAD(settings={"rounds": 1, "steps": 1})
+    scores = model.fit(x, site % 2, groups=np.arange(200), sites=site).metrics_
+    assert "partly reflect the sites" in " ".join(model.notes_)
     assert scores["out_of_fold"]["kappa"] > 0.9 and scores["sites_held_out"]["kappa"] < 0.4
 
 

@@ -45,7 +45,7 @@ def test_the_shortcuts_of_a_large_cohort_keep_its_kappa(monkeypatch):
 
     exact = kappa()
     monkeypatch.setattr("matchad.nn.index._MAX_FOR_EXACT", 0)
-    monkeypatch.setattr("matchad.prior.pooled._MAX_LABELS", 280)
+    monkeypatch.setattr("matchad.prior.pooled.MAX_LABELS", 280)
     monkeypatch.setattr("matchad.features.preprocessor._MAX_SAMPLE", 500)
     monkeypatch.setattr("matchad.chunks.chunk_size", lambda *_: 250)
     assert exact > 0.4 and kappa() > exact - 0.03

@@ -47,7 +47,7 @@ def test_the_estimator_names_no_option_of_the_command(xy):
     y = y.replace({"normal": "p", "mci": "q", "dementia": "r"})
     x = x.assign(told=y, score=(y == "r") + np.linspace(0, 0.1, len(y)))
     said = " ".join(MatchAD(settings={"rounds": 1, "steps": 1}).fit(x, y).notes_)
-    assert "pass stages" in said and "drop it from X" in said and "diagnosis: told" in said
+    assert "pass stages" in said and "drop it from X" in said and "(keep restores): told" in said
     assert "--" not in said
 
 

@@ -14,7 +14,6 @@ from torch import Tensor
 from matchad.analysis.shapley import Explainer
 from matchad.cohort.regions import readable
 from matchad.crossfit.results import FitResult
-from matchad.features.derive import to_matrix
 from matchad.prior.ridge import fit_ridge
 from matchad.randomness import torch_stream
 from matchad.scoring.postprocessor import severity
@@ -85,9 +84,8 @@ def _values(explainer: Explainer, rows: Tensor, singled_out: Tensor) -> Tensor:
 
 def _reasons(explainer: Explainer, rough_sizes: Tensor, about: pd.DataFrame) -> pd.DataFrame:
     """Indexed by row number. A feature that a row lacks is no reason, whatever was imputed."""
-    raw = torch.from_numpy(to_matrix(explainer.frame, explainer.model.preprocessor.ratios))
-    measured = torch.zeros(len(raw), len(explainer.features), dtype=torch.bool)
-    measured[:, explainer.sources] = ~raw.isnan()
+    measured = torch.zeros(len(explainer.x), len(explainer.features), dtype=torch.bool)
+    measured[:, explainer.sources] = ~explainer.is_missing
     rough_sizes = rough_sizes.masked_fill(~measured[:, explainer.used], -1)
     singled_out = explainer.used[rough_sizes.topk(min(_CANDIDATES, rough_sizes.shape[1])).indices]
     chunks = torch.arange(len(singled_out)).split(8192)

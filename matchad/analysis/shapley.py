@@ -14,7 +14,7 @@ from captum.attr import ShapleyValueSampling
 from torch import Tensor
 
 from matchad.errors import InputError
-from matchad.features.derive import matrix_columns
+from matchad.features.derive import matrix_columns, to_matrix
 from matchad.inference.model import Model
 from matchad.scoring.postprocessor import severity
 
@@ -51,8 +51,13 @@ class Explainer:
         return used
 
     @cached_property
+    def is_missing(self) -> Tensor:
+        """The cells of ``x`` that were imputed."""
+        return torch.from_numpy(np.isnan(to_matrix(self.frame, self.model.preprocessor.ratios)))
+
+    @cached_property
     def probabilities(self) -> Tensor:
-        return self.model.probabilities(self.x, self.encoder)
+        return self.model.probabilities(self.x, self.is_missing, self.encoder)
 
     @property
     def stage(self) -> Tensor:
@@ -64,14 +69,16 @@ class Explainer:
         feature_groups = torch.full((len(singled_out), len(self.features)), count)
         feature_groups.scatter_(1, singled_out, torch.arange(count).expand_as(singled_out))
         x = self.x[rows]
+        is_missing = self.is_missing[rows]
         stage = self.stage[rows]
         feature_groups = feature_groups[:, self.sources].expand_as(x)
 
         def explained(present: Tensor) -> Tensor:
             """``present`` marks the feature groups of each row, for several coalitions in turn."""
             present = present.unflatten(0, (-1, len(x)))
-            inputs = x * present.take_along_dim(feature_groups[None], dim=2)
-            p = self.model.probabilities(inputs.flatten(0, 1), self.encoder)
+            cells = present.take_along_dim(feature_groups[None], dim=2)
+            gaps = (is_missing & (cells > 0)).flatten(0, 1)
+            p = self.model.probabilities((x * cells).flatten(0, 1), gaps, self.encoder)
             if self.model.stages.ordered:
                 return severity(p)
             return p.gather(1, stage.repeat(len(present))[:, None])[:, 0]

@@ -1,6 +1,7 @@
 """The command line's grammar. Options that are settings come from the settings classes."""
 
 import argparse
+import re
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
@@ -83,13 +84,24 @@ def parse(argv: list[str]) -> dict[str, Any]:
     path(simulate, "--out", "FOLDER", "the folder to write", "simulated")
     _add_settings(simulate, SimulateSettings)
 
-    arguments, unknown = parser.parse_known_args(argv or ["--help"])
+    arguments, unknown = parser.parse_known_args(_with_codes_attached(argv) or ["--help"])
     if unknown:
         known = commands.choices[arguments.command]._option_string_actions
         name = unknown[0].partition("=")[0]
         hint = suggestion(name, known) if name.startswith("-") else " Lists take commas, as in A,B."
         raise InputError(f"Unknown argument {name!r}.{hint}")
     return vars(arguments)
+
+
+def _with_codes_attached(argv: list[str]) -> list[str]:
+    """argparse would take the codes in ``--missing -4,999`` for an option."""
+    attached: list[str] = []
+    for argument in argv:
+        if attached[-1:] == ["--missing"] and re.match(r"-[\d.]", argument):
+            attached[-1] += f"={argument}"
+        else:
+            attached.append(argument)
+    return attached
 
 
 def _add_settings(parser: argparse.ArgumentParser, kind: type[Settings]) -> None:

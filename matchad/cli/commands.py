@@ -85,7 +85,7 @@ def run_evaluate(
     folder, settings = _settings("evaluate", EvaluateSettings, out, config, resume, options)
     cohort = _read("evaluate", settings, folder, out)
 
-    from matchad.cli import leaderboard
+    from matchad.cli import leaderboard, terminal
     from matchad.evaluation.plan import make_plan
     from matchad.evaluation.runner import on_cluster
     from matchad.runs.evaluate import evaluate, report_evaluation
@@ -101,7 +101,7 @@ def run_evaluate(
             leaderboard.show_evaluation(plan, result, folder)
             if not settings.no_report:
                 with reporting(folder.path):
-                    report_evaluation(plan, result, folder)
+                    terminal.show_warnings(report_evaluation(plan, result, folder))
                 print(f"Report:      {folder.report}")
 
 

@@ -3,11 +3,11 @@
 import sys
 
 from matchad.cli.stops import command_line
-from matchad.cli.terminal import show_table
+from matchad.cli.terminal import show_table, show_warnings
 from matchad.errors import counted, listing
 from matchad.evaluation.plan import Plan
 from matchad.evaluation.results import Evaluation
-from matchad.runs.evaluate import findings_of
+from matchad.runs.evaluate import findings_of, warnings_of
 from matchad.runs.folder import RunFolder
 
 
@@ -22,8 +22,6 @@ def show_plan(plan: Plan) -> None:
     for name in plan.feature_sets if plan.settings.feature_sets else []:
         columns = plan.feature_sets[name]
         print(f"  {name}: {counted(len(columns), 'feature')} ({listing(columns, 4)}).")
-    if plan.settings.shuffle_labels:
-        print("  The labels are shuffled, so every kappa should be near 0.")
     sys.stdout.flush()
 
 
@@ -39,5 +37,6 @@ def show_evaluation(plan: Plan, result: Evaluation, folder: RunFolder) -> None:
         for method, failed in result.failures.groupby("method", sort=False):
             print(f"  {method}, at {listing(failed['budget'].unique())}: {failed['error'].iloc[0]}")
         print("To try them again:", command_line("matchad", "evaluate", "--resume", folder.path))
+    show_warnings(warnings_of(plan, result))
     print(f"\nScores:      {folder.table('scores')}")
     print(f"Predictions: {folder.predictions}", flush=True)

@@ -48,12 +48,20 @@ def show_run(trained: "Trained", folder: RunFolder) -> None:
     show_table(score_table(result.scores, trained.baselines))
     show_table(stage_table(result.scores["out_of_fold"]))
     print()
-    notes = [note.sentence() for note in result.notes]
+    notes = [note.sentence() for note in result.notes if note.level != "warning"]
     show_list([result.predictions.stage_sentence(), *result.predictions.flag_sentences(), *notes])
+    show_warnings(result.warnings)
     print(f"\nStages:      {folder.predictions}")
     print(f"Scores:      {folder.metrics}")
     print("New data:   ", command_line("matchad", "predict", folder.model, "NEW.csv"))
     print("TensorBoard:", command_line("tensorboard", "--logdir", folder.path), flush=True)
+
+
+def show_warnings(warnings: Sequence[str]) -> None:
+    """Whatever makes the scores suspect, under a heading."""
+    if warnings:
+        print()
+        show_list(["Warnings:", *warnings])
 
 
 def show_table(table: TextTable) -> None:

@@ -3,6 +3,8 @@
 import re
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,9 +14,14 @@ from sklearn.utils import check_array
 
 from matchad.cohort.cohort import Cohort, build_cohort
 from matchad.cohort.meta import Role
+from matchad.cohort.names import require
+from matchad.cohort.screening import site_columns
 from matchad.cohort.stages import Label
+from matchad.cohort.subject_keys import find_subject_key
 from matchad.cohort.table import Table
 from matchad.errors import InputError, listing
+from matchad.notes import Account
+from matchad.settings import ReadSettings
 
 Rows = pd.DataFrame | ArrayLike
 
@@ -26,19 +33,43 @@ def cohort_of(
     groups: ArrayLike | None = None,
     stages: Sequence[Label] | None = None,
     sites: ArrayLike | None = None,
+    keep: Sequence[str] = (),
+    missing: Sequence[str | float] = (),
 ) -> Cohort:
     """The cohort of features ``X`` and labels ``y``. All arguments go together by position."""
     frame = as_frame(X)
-    labels = as_column(y, "y", len(frame))
+    labels = as_column(y, "y", X, len(frame))
     if (name := getattr(y, "name", None)) in frame and frame[name].array.equals(labels.array):
         raise InputError(f"X holds the label, {name!r}. Drop that column.")
+    kept = tuple(require(str(name), frame.columns, "keep") for name in _listed(keep))
+    settings = ReadSettings(keep=kept, missing=tuple(map(str, _listed(missing))))
+    account = Account()
     roles = {}
-    if groups is not None:
-        roles[Role.SUBJECT.value] = as_column(groups, "groups", len(frame))
+    site_names = [name for name in site_columns(frame) if name not in kept]
     if sites is not None:
-        roles[Role.SITE.value] = as_column(sites, "sites", len(frame))
-    order = stages.split(",") if isinstance(stages, str) else [] if stages is None else list(stages)
-    return build_cohort(Table.of(frame, labels, order=order, **roles))
+        roles[Role.SITE.value] = as_column(sites, "sites", X, len(frame))
+    elif site_names:
+        roles[Role.SITE.value] = frame[site_names[0]]
+    account.leave_out("named_site", site_names)
+    unused = list(site_names)
+    if groups is not None:
+        roles[Role.SUBJECT.value] = as_column(groups, "groups", X, len(frame))
+    elif key := find_subject_key(frame, excluded=[*kept, *site_names]):
+        roles[Role.SUBJECT.value] = key.subjects
+        account.note("subject_key", column=key.column)
+        unused.append(key.column)
+    order = [] if stages is None else _listed(stages)
+    table = Table.of(frame.drop(columns=unused), labels, order=order, settings=settings, **roles)
+    table.account = account
+    cohort = build_cohort(table)
+    return replace(cohort, schema=replace(cohort.schema, feature_names_in=list(frame.columns)))
+
+
+def _listed(values: Any) -> list[Any]:
+    """A list, also from one value or from text with commas."""
+    if isinstance(values, str):
+        return values.split(",")
+    return list(values) if np.iterable(values) else [values]
 
 
 def positional_names(count: int) -> list[str]:
@@ -69,8 +100,22 @@ def as_frame(X: Rows) -> pd.DataFrame:
     return table
 
 
-def as_column(values: ArrayLike, name: str, rows: int) -> pd.Series:
+def _refuse_other_order(rows: pd.Index, index: pd.Index, name: str) -> None:
+    """Indexes that share most of their entries name the same rows, and must agree."""
+    if len(rows) != len(index) or rows.nlevels != index.nlevels or rows.equals(index):
+        return
+    if index.isin(rows).mean() > 0.9:
+        raise InputError(
+            f"X and {name} have their index in different orders, and rows go together by "
+            f"position. Pass {name}.loc[X.index] to align them by index, or {name}.to_numpy() if "
+            "the positions are right."
+        )
+
+
+def as_column(values: ArrayLike, name: str, X: Rows, rows: int) -> pd.Series:
     """``values`` by position, with a categorical's order and a mixed list's types kept."""
+    if isinstance(X, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame):
+        _refuse_other_order(X.index, values.index, name)
     if not isinstance(values, pd.Series | pd.Categorical):
         values = np.asarray(values, dtype=object)
         if values.ndim == 0 or values.size != len(values):

@@ -8,14 +8,16 @@ import pandas as pd
 from matchad.cohort.columns import type_columns
 from matchad.cohort.leakage import without_label_leakage
 from matchad.cohort.meta import Role, RowMeta, read_covariates, read_sites
+from matchad.cohort.missing_codes import MissingCodes
+from matchad.cohort.repeats import merge_repeats
 from matchad.cohort.schema import Features, Schema, infer_schema
-from matchad.cohort.stages import UNLABELLED, Stages, read_stages
+from matchad.cohort.screening import without_bookkeeping
+from matchad.cohort.stages import UNLABELLED, Stages
 from matchad.cohort.table import Table
-from matchad.cohort.values import normalise_values
 from matchad.errors import InputError
 from matchad.limits import check_size
 from matchad.notes import Account
-from matchad.settings import MIN_SUBJECTS, ReadSettings
+from matchad.settings import MIN_SUBJECTS, MIN_SUBJECTS_TO_SHARE, ReadSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,11 @@ class Cohort:
         return len(self.labels)
 
     @property
+    def is_shareable(self) -> bool:
+        """Whether there are enough subjects for a saved model to describe groups of them alone."""
+        return len(np.unique(self.meta.subjects[self.features.reference])) >= MIN_SUBJECTS_TO_SHARE
+
+    @property
     def table(self) -> pd.DataFrame:
         """The columns as a trained model takes them."""
         return self.features.frame.assign(
@@ -53,7 +60,14 @@ class Cohort:
         """The marked rows without their labels, with a schema that no other row has shaped."""
         meta = self.meta.take(rows)
         frame = self.features.frame.loc[rows, columns]
-        schema, features = infer_schema(frame, meta.subjects, columns, {}, Account())
+        schema, features = infer_schema(
+            frame,
+            meta.subjects,
+            Account(),
+            names_in=columns,
+            assay_columns={},
+            codes=MissingCodes(usual=False),  # they are masked already
+        )
         return replace(
             self,
             meta=meta,
@@ -69,9 +83,7 @@ def build_cohort(table: Table) -> Cohort:
     """Check a table's labels, and choose and type its features."""
     check_size("The table", *table.frame.shape)
     account = table.account
-    subjects = table.subjects
-    stages, labels = read_stages(table.labels, table.order or table.settings.stages)
-    note_blanks(table, labels)
+    stages, labels = table.read_stages()
     present = np.unique(labels[labels != UNLABELLED])
     if len(present) == 0:
         raise InputError(f"Column {table.labels.name!r} has no labels. Label at least two stages.")
@@ -80,11 +92,14 @@ def build_cohort(table: Table) -> Cohort:
             f"Column {table.labels.name!r} has one stage only, {stages.names[present[0]]!r}. "
             "Training takes more than one class. Empty cells and -1 count as unlabelled."
         )
+    typed, codes = usable_columns(table, stages, labels)
+    subjects = merge_repeats(typed, table.subjects, account, find_visits=not table.subjects_given)
     if len(np.unique(subjects[labels != UNLABELLED])) < 2:
         raise InputError("All labels belong to one subject. Label at least two.")
-    typed = usable_columns(table, stages, labels)
     names_in = list(table.frame.columns)
-    schema, features = infer_schema(typed, subjects, names_in, table.assays, account)
+    schema, features = infer_schema(
+        typed, subjects, account, names_in=names_in, assay_columns=table.assays, codes=codes
+    )
     _note_rows(features, account)
     if not stages.ordered:
         account.note("unordered")
@@ -93,7 +108,7 @@ def build_cohort(table: Table) -> Cohort:
         subjects=subjects,
         time=table.meta[Role.TIME].to_numpy(float) if Role.TIME in table.meta else None,
         sites=read_sites(table.meta[Role.SITE]) if Role.SITE in table.meta else None,
-        covariates=read_covariates(features.frame, table.covariates, account),
+        covariates=read_covariates(features.frame, table.covariates, codes, account),
     )
     return Cohort(
         meta=meta,
@@ -108,29 +123,32 @@ def build_cohort(table: Table) -> Cohort:
     )
 
 
-def usable_columns(table: Table, stages: Stages, labels: np.ndarray) -> pd.DataFrame:
-    """The table's columns as floats or text, less dates, ids and restated diagnoses."""
+def usable_columns(
+    table: Table, stages: Stages, labels: np.ndarray
+) -> tuple[pd.DataFrame, MissingCodes]:
+    """The table's columns as floats or text, less what would leak; and its missing codes."""
     assays = list(table.assays.values())
+    account = table.account
+    keep = table.settings.keep
+    codes = table.missing_codes
     with table.locating():
         typed = type_columns(
-            table.frame.drop(columns=assays), table.settings.categorical, table.account
+            table.frame.drop(columns=assays), table.settings.categorical, codes, account
         )
+    numbers = typed.select_dtypes("number")
+    codes = codes.with_those_apart(numbers)
+    is_code = pd.DataFrame(codes.in_numbers(numbers), numbers.index, numbers.columns)
+    account.count_by("missing_codes", dict(zip(numbers.columns, is_code.sum(), strict=True)))
+    for name in is_code.columns[is_code.any()]:
+        typed[name] = typed[name].mask(is_code[name])
+    subjects = table.subjects
+    typed = without_bookkeeping(typed, subjects, keep=keep, account=account)
     if (labels != UNLABELLED).any():
-        typed = without_label_leakage(
-            typed, stages, labels, table.subjects, keep=table.settings.keep, account=table.account
-        )
-    return pd.concat([typed, table.frame[assays]], axis="columns")
-
-
-def note_blanks(table: Table, labels: np.ndarray) -> None:
-    """Count the labels, such as ``unknown`` or 99, that were taken to mean none."""
-    blanks = normalise_values(table.labels)[labels == UNLABELLED].value_counts()
-    table.account.count_by("blank_labels", {str(k): n for k, n in blanks.items() if k != "-1"})
+        typed = without_label_leakage(typed, stages, labels, subjects, keep=keep, account=account)
+    return pd.concat([typed, table.frame[assays]], axis="columns"), codes
 
 
 def _note_rows(features: Features, account: Account) -> None:
     code = "mostly_missing" if features.reference.all() else "mostly_missing_set_aside"
     account.count(code, features.mostly_missing.sum())
     account.count("rare_categories", features.rare.sum(), fewest=MIN_SUBJECTS)
-    copies = pd.util.hash_pandas_object(features.frame, index=False).duplicated()
-    account.count("copies", copies.sum())

@@ -5,16 +5,17 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
+from matchad.cohort.missing_codes import MissingCodes
+from matchad.cohort.names import DICTIONARY
 from matchad.cohort.values import ENOUGH_TO_JUDGE, CellError, normalise_values, read_numbers
 from matchad.errors import counted
 from matchad.notes import Account
 
-_DATE = r"\d{1,4}[-/.](?:\d{1,2}|[a-z]{3})[-/.]\d{1,4}(?:[ t]\d.*)?"
 _QUANTITY = r"[<>≤≥~$€£]?\s*[+-]?\d+(?:[.,]\d+)?\s*[%a-zµμ/]*\d?"
 
 
 def type_columns(
-    table: pd.DataFrame, categorical: Collection[str], account: Account
+    table: pd.DataFrame, categorical: Collection[str], codes: MissingCodes, account: Account
 ) -> pd.DataFrame:
     """Each column as floats or as text, with NaN where missing. Dates and ids are left out."""
     times = table.select_dtypes(["datetime", "datetimetz", "timedelta"]).columns.tolist()
@@ -22,17 +23,27 @@ def type_columns(
     values, text = read_numbers(table.drop(columns=[*declared, *times]))
     words = {}
     ids = []
+    n_masked = {}
     for name in table.columns.intersection([*declared, *text.columns[text.any()]], sort=False):
         spelled = normalise_values(table[name])
-        if name not in declared:
-            if _mostly(spelled, _DATE):
+        has_numbers = name not in declared and values[name].count() > 0
+        is_code = codes.in_text(table[name], spelled, is_numeric=has_numbers)
+        spelled = spelled.mask(is_code)
+        is_text = None if name in declared else (text[name] & ~is_code).to_numpy()
+        n_masked[name] = int(is_code.sum())
+        if is_text is not None:
+            if not is_text.any():
+                values[name] = values[name].mask(is_code)
+                continue
+            if _mostly(spelled, DICTIONARY["patterns"]["day"]):
                 times.append(name)
                 continue
-            _refuse_stray_text(table[name], spelled, values[name], text[name].to_numpy())
+            _refuse_stray_text(table[name], spelled, values[name], is_text)
         if spelled.count() >= ENOUGH_TO_JUDGE and spelled.dropna().is_unique:
             ids.append(name)
         else:
             words[name] = table[name].astype("str").str.strip().where(spelled.notna())
+    account.count_by("missing_codes", n_masked)
     account.leave_out("dates", times)
     account.leave_out("free_text", ids)
     columns = table.columns.difference([*times, *ids], sort=False)
@@ -55,6 +66,6 @@ def _refuse_stray_text(
             column,
             text,
             f"but otherwise holds numbers ({counted(int(text.sum()), 'cell')} with text). Correct "
-            "or empty such cells, drop the column (--drop), or read it as categories "
-            "(--categorical).",
+            "or empty such cells, name their code (--missing), drop the column (--drop), or read "
+            "it as categories (--categorical).",
         )

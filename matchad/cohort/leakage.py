@@ -1,15 +1,19 @@
 """Finding columns that alone tell the stages apart: a restated diagnosis, or a true marker."""
 
+import math
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from matchad.cohort.stages import UNLABELLED, Stages
-from matchad.cohort.values import normalise_values
+from matchad.cohort.values import normalise_value, normalise_values
 from matchad.notes import Account
 
 KAPPA = 0.8
+_RECODING_KAPPA = 0.9  # for numbers, since a yes or no can be a true marker
 _MIN_SUBJECTS_A_SIDE = 10
 _FOLDS = 5
 _MAX_ROWS_A_STAGE = 1500
@@ -24,46 +28,127 @@ def without_label_leakage(
     keep: Collection[str],
     account: Account,
 ) -> pd.DataFrame:
-    """Leave out text columns that split a stage boundary, and name numeric ones that do.
+    """Leave out columns of codes that split the stages, and name measurements that do.
 
     A column splits a boundary if its best rule has a kappa of 0.8 in cross-validation by subject.
+    With under ten subjects a side, it must be right for all of them, beyond chance.
     """
     rng = np.random.default_rng(0)
     rows, weight = _sample(labels, rng)
-    sampled_subjects = subjects[rows]
     sample = frame.iloc[rows]
-    fold = (rng.permutation(subjects.max() + 1) % _FOLDS)[sampled_subjects]
-    sides = list(_boundaries(stages, labels[rows]))
-    restated = []
-    for name, column in sample.drop(columns=_hopeless(sample, sides)).items():
-        numeric = pd.api.types.is_numeric_dtype(column)
-        codes = pd.factorize(column if numeric else normalise_values(column), sort=True)[0]
-        seen = codes >= 0
-        scores = {
-            boundary: _kappa(codes[seen], above[seen], weight[seen], fold[seen], numeric)
-            for boundary, above in sides
-            if min(len(set(sampled_subjects[seen & side].tolist())) for side in (above, ~above))
-            >= _MIN_SUBJECTS_A_SIDE
-        }
-        if max(scores.values(), default=0) >= KAPPA:
-            boundary = max(scores, key=scores.__getitem__)
-            leaks = not numeric and name not in keep
-            if leaks:
-                restated.append(str(name))
-            code = "text_splits" if leaks else "column_splits"
-            account.note(code, column=name, boundary=boundary, kappa=scores[boundary])
+    labelled = _Labelled(
+        subjects=subjects[rows],
+        weight=weight,
+        fold=(rng.permutation(subjects.max() + 1) % _FOLDS)[subjects[rows]],
+        sides=dict(_boundaries(stages, labels[rows])),
+    )
+    stage_names = {normalise_value(name) for name in stages.names}
+    splits = {}
+    for name, column in sample.drop(columns=_hopeless(sample, labelled.sides)).items():
+        is_text = not pd.api.types.is_numeric_dtype(column)
+        codes, levels = pd.factorize(normalise_values(column) if is_text else column, sort=True)
+        has_few_levels = len(levels) <= len(stages) + 2
+        # What was noted with the diagnosis is absent where that is.
+        is_suspect = _only_where_labelled(frame[name], labels) or (
+            is_text and len(stage_names.intersection(levels)) > 1
+        )
+        as_codes = labelled.best_split(codes, ordered=False)
+        if has_few_levels and as_codes.kappa < 1:
+            as_codes = (
+                labelled.perfect_split(codes, 1 if is_suspect else frame.shape[1]) or as_codes
+            )
+        as_scale = _NO_SPLIT if is_text else labelled.best_split(codes, ordered=True)
+        if is_text or (has_few_levels and is_suspect):
+            is_recoding = as_codes.kappa >= KAPPA
+        else:
+            is_code = has_few_levels or as_scale.kappa < as_codes.kappa - 0.2
+            is_recoding = is_code and as_codes.kappa >= _RECODING_KAPPA
+        split = as_codes if is_recoding else as_scale
+        if split.kappa >= KAPPA:
+            splits[str(name)] = split, is_recoding and name not in keep
+    restated = [name for name, (_, is_left_out) in splits.items() if is_left_out]
+    if len(restated) == frame.shape[1] and not frame.select_dtypes("number").empty:
+        restated = []  # as in a toy table, with nothing else to learn from
+    for name, (split, _) in splits.items():
+        code = "recoding" if name in restated else "column_splits"
+        account.note(code, column=name, boundary=split.boundary, kappa=split.kappa)
     account.leave_out("label_leakage", restated)
     return frame.drop(columns=restated)
 
 
-def _hopeless(sample: pd.DataFrame, sides: list[tuple[str, np.ndarray]]) -> pd.Index:
-    """Numeric columns whose AUROC at every boundary is too near a half for such a kappa."""
-    ranks = sample.select_dtypes("number").rank(pct=True)
-    above = np.array([side for _, side in sides], bool).reshape(-1, len(sample))
+class _Split(NamedTuple):
+    kappa: float
+    boundary: str
+
+
+_NO_SPLIT = _Split(0.0, "")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Labelled:
+    """A sample of the labelled rows, on which one column at a time is tried."""
+
+    subjects: np.ndarray
+    weight: np.ndarray
+    fold: np.ndarray
+    sides: dict[str, np.ndarray]
+    """For each boundary, the rows on one side of it."""
+
+    def best_split(self, codes: np.ndarray, *, ordered: bool) -> _Split:
+        """Over the boundaries with enough subjects. ``codes`` is -1 where a row has no value."""
+        seen = codes >= 0
+        splits = [
+            _Split(_kappa(codes[seen], above[seen], self.weight[seen], self.fold[seen], ordered), b)
+            for b, above in self.sides.items()
+            if min(self._count(seen & above), self._count(seen & ~above)) >= _MIN_SUBJECTS_A_SIDE
+        ]
+        return max(splits, key=lambda split: split.kappa, default=_NO_SPLIT)
+
+    def perfect_split(self, codes: np.ndarray, n_tried: int) -> _Split | None:
+        """A boundary that no code crosses, if that would hardly happen in ``n_tried`` columns."""
+        seen = codes >= 0
+        for boundary, above in self.sides.items():
+            if np.intersect1d(codes[seen & above], codes[seen & ~above]).size:
+                continue
+            n_above = self._count(seen & above)
+            n_ways = math.comb(n_above + self._count(seen & ~above), n_above)
+            n_rules = len(self.sides) * 2 ** int(codes.max())
+            if n_ways >= 100 * n_rules * n_tried:
+                return _Split(1.0, boundary)
+        return None
+
+    def _count(self, rows: np.ndarray) -> int:
+        return len(np.unique(self.subjects[rows]))
+
+
+def _only_where_labelled(column: pd.Series, labels: np.ndarray) -> bool:
+    is_measured = column.notna().to_numpy()
+    others = is_measured[labels == UNLABELLED]
+    return len(others) >= 5 and others.mean() < 0.2 * is_measured[labels != UNLABELLED].mean()
+
+
+def _hopeless(sample: pd.DataFrame, sides: dict[str, np.ndarray]) -> pd.Index:
+    """Numeric columns that cannot reach such a kappa, which saves trying most of a wide table.
+
+    Their AUROC at every boundary is too near a half, and rows with equal values are not alike.
+    """
+    numbers = sample.select_dtypes("number")
+    ranks = numbers.rank(pct=True)
+    above = np.array(list(sides.values()), bool).reshape(-1, len(sample))
     values = ranks.fillna(0).to_numpy()
     seen = ranks.notna().to_numpy(float)
     high, low = (side @ values / (side @ seen).clip(1) for side in (above, ~above))
-    return ranks.columns[(np.abs(high - low) < 0.25).all(axis=0)]
+    is_hopeless = (np.abs(high - low) < 0.25).all(axis=0)
+
+    shuffled = np.random.default_rng(0).permutation(len(sample))
+    cells = numbers.to_numpy(float)[shuffled]
+    order = cells.argsort(axis=0, stable=True)
+    is_tied = np.diff(np.take_along_axis(cells, order, axis=0), axis=0) == 0
+    for side in above[:, shuffled]:
+        n_crossings = (is_tied & np.diff(side[order], axis=0)).sum(axis=0)
+        by_chance = 2 * side.mean() * (1 - side.mean()) * is_tied.sum(axis=0)
+        is_hopeless &= (n_crossings > by_chance / 2) | (2 * is_tied.sum(axis=0) < seen.sum(axis=0))
+    return ranks.columns[is_hopeless]
 
 
 def _sample(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -79,11 +164,12 @@ def _sample(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, n
 
 
 def _boundaries(stages: Stages, labels: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    for i, name in enumerate(stages.names):
-        if not stages.ordered:
-            yield f"{name!r} from the rest", labels == i
-        elif i:
-            yield f"{stages.names[i - 1]!r} from {name!r}", labels >= i
+    names = stages.names
+    if stages.ordered:
+        for i in range(1, len(names)):
+            yield f"{names[i - 1]!r} from {names[i]!r}", labels >= i
+    for i in range(1, len(names) - 1) if stages.ordered else range(len(names)):
+        yield f"{names[i]!r} from the rest", labels == i
 
 
 def _kappa(

@@ -7,6 +7,7 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
+from matchad.cohort.missing_codes import MissingCodes
 from matchad.cohort.names import DICTIONARY, usual
 from matchad.cohort.values import normalise_values, read_numbers
 from matchad.notes import Account
@@ -63,7 +64,7 @@ def covariate_columns(columns: Iterable[str]) -> dict[Role, str]:
 
 
 def read_covariates(
-    features: pd.DataFrame, others: pd.DataFrame, account: Account
+    features: pd.DataFrame, others: pd.DataFrame, codes: MissingCodes, account: Account
 ) -> dict[Role, pd.Series]:
     """Each covariate from the typed ``features``, or else from the ``others`` columns as read."""
     found = {role: features[name] for role, name in covariate_columns(features.columns).items()}
@@ -75,7 +76,8 @@ def read_covariates(
         else:
             numbers, is_text = read_numbers(others[[name]])
             account.count("covariate_text", is_text[name].sum(), column=name)
-            found[role] = numbers[name]
+            is_code = codes.with_those_apart(numbers).in_numbers(numbers)
+            found[role] = numbers[name].mask(is_code[:, 0])
     return {role: found[role] for role in COVARIATE_ROLES if role in found}
 
 

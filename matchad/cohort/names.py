@@ -25,6 +25,12 @@ def bare(text: str) -> str:
     return re.sub(r"[\W_]", "", fold(text))
 
 
+@lru_cache(maxsize=2**17)
+def spaced(text: str) -> str:
+    """Text as lower-case words, from ``yearsToOnset`` or ``YEARS_TO_ONSET`` alike."""
+    return fold(re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", text))
+
+
 def usual(names: Iterable[str], columns: Iterable[str]) -> list[str]:
     """The columns that bear one of the dictionary's ``names``, in the order of ``names``."""
     columns = list(columns)

@@ -101,9 +101,9 @@ def _join(opened: Opened, settings: ReadSettings, needed: Collection[str] | None
         if needed:
             _add_unmeasured(table, needed)
     elif len(sheets) == 1 and _prepared(sheets[0]):
-        table = read_prepared(sheets[0], settings, training)
+        table = read_prepared(sheets[0], settings, needed)
     else:
-        table = read_plain(sheets, settings, training)
+        table = read_plain(sheets, settings, needed)
         if any("NACCID" in sheet.columns or adni_tables.is_adni(sheet) for sheet in sheets):
             skipped.append(Note("own_table"))
     table.account.notes[:0] = skipped

@@ -1,18 +1,20 @@
 """Which columns a model was trained on, and how another table is made to match them."""
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from matchad import limits
 from matchad.cohort.assays import Assays
+from matchad.cohort.missing_codes import MissingCodes
 from matchad.cohort.names import match
-from matchad.cohort.values import CellError, as_numbers, normalise_values
+from matchad.cohort.values import CellError, normalise_values, read_numbers
 from matchad.errors import InputError, counted, listing, suggestion
 from matchad.notes import Account
-from matchad.settings import MIN_SUBJECTS
+from matchad.settings import MIN_SUBJECTS, MIN_SUBJECTS_TO_SHARE
 
 _OTHER_UNITS = 5  # a whole column this many times too large or small is refused
 _IMPLAUSIBLE = 50  # and one cell this many times is flagged
@@ -27,6 +29,8 @@ class Features:
     """Rows that had a category or an assay which the schema does not keep; it is now missing."""
     implausible: np.ndarray
     """Rows with a value of another order of magnitude than its column's."""
+    n_masked: dict[str, int]
+    """How many cells held a missing code, in each column that had any."""
 
     @property
     def mostly_missing(self) -> np.ndarray:
@@ -50,7 +54,8 @@ class Schema:
     categories: dict[str, list[str]]
     """The categories of each categorical column. All other columns are numeric."""
     value_ranges: dict[str, tuple[float, float]]
-    """For each column of positive numbers, roughly its 1st and 99th percentile."""
+    """For each numeric column, roughly its 1st and 99th percentile."""
+    missing_codes: MissingCodes
     assays: dict[str, Assays]
 
     @property
@@ -69,53 +74,82 @@ class Schema:
             )
         table = table[list(found.values())].set_axis(self.needed, axis="columns")
         numeric = table[[name for name in self.columns if name not in self.categories]]
-        values = as_numbers(numeric, "but the model needs a number. Correct or empty the cell.")
+        values, is_text = read_numbers(numeric)
+        n_words = {}
+        for name in is_text.columns[is_text.any()]:
+            spelled = normalise_values(table[name])
+            is_code = self.missing_codes.in_text(table[name], spelled, is_numeric=True)
+            if (is_stray := (is_text[name] & ~is_code).to_numpy()).any():
+                complaint = "but the model needs a number. Correct or empty the cell."
+                raise CellError(table[name], is_stray, complaint)
+            n_words[name] = int(is_text[name].sum())
         if check_units:
             self._refuse_other_units(table, values)
-        return self._features(table, values)
+        features = self._features(table, values)
+        return replace(features, n_masked=dict(Counter(features.n_masked) + Counter(n_words)))
+
+    @property
+    def _ranges(self) -> np.ndarray:
+        """[2, k]: the lower and the upper ends of ``value_ranges``."""
+        return np.reshape(list(self.value_ranges.values()), (-1, 2)).T
 
     def _beyond(self, values: pd.DataFrame, factor: float) -> np.ndarray:
-        """Marks positive cells that lie far outside their column's entry in ``value_ranges``."""
-        low, high = np.reshape(list(self.value_ranges.values()), (-1, 2)).T
+        """Marks cells that are ``factor`` times outside the range of a positive column."""
+        low, high = self._ranges
         cells = values[list(self.value_ranges)].to_numpy(float)
-        return (cells > high * factor) | ((cells > 0) & (cells < low / factor))
+        is_beyond = (cells > high * factor) | ((cells > 0) & (cells < low / factor))
+        return np.asarray(is_beyond & (low >= 0) & (high > 0))
 
     def _refuse_other_units(self, table: pd.DataFrame, values: pd.DataFrame) -> None:
-        beyond = self._beyond(values, _OTHER_UNITS)
         names = list(self.value_ranges)
+        ranged = values[names].mask(self.missing_codes.in_numbers(values[names]))
+        is_new_code = self.missing_codes.outside(ranged, *self._ranges)
+        beyond = self._beyond(ranged, _OTHER_UNITS) | is_new_code
         counts = beyond.sum(axis=0)
-        wrong = (counts >= MIN_SUBJECTS) & (counts > 0.9 * values[names].count().to_numpy())
+        wrong = (counts >= MIN_SUBJECTS) & (counts > 0.9 * ranged.count().to_numpy())
         for i in np.flatnonzero(wrong)[:1]:
             low, high = self.value_ranges[names[i]]
             others = listing(np.array(names)[wrong][1:])
+            cause = "to hold a missing code" if is_new_code[:, i].any() else "to be in other units"
             raise CellError(
                 table[names[i]],
                 beyond[:, i],
-                f"but ran from about {low:g} to {high:g} in training, so it seems to be in other "
-                f"units.{f' So do {others}.' if others else ''} Convert it, or accept it with "
+                f"but ran from about {low:g} to {high:g} in training, so it seems {cause}."
+                f"{f' So do {others}.' if others else ''} Correct it, or accept it with "
                 "--any-units (in Python, any_units=True).",
             )
 
     def _features(self, table: pd.DataFrame, values: pd.DataFrame) -> Features:
+        is_code = pd.DataFrame(self.missing_codes.in_numbers(values), values.index, values.columns)
+        ranged = list(self.value_ranges)
+        is_code.loc[:, ranged] |= self.missing_codes.outside(values[ranged], *self._ranges)
+        n_masked = {str(name): int(n) for name, n in is_code.sum().items() if n}
+        if n_masked:
+            values = values.mask(is_code.to_numpy())
         frame = values.reindex(columns=self.columns)
         rare = np.zeros(len(table), dtype=bool)
         for name, categories in self.categories.items():
             spelled = normalise_values(table[name], minus="-" in categories)
             known = spelled.isin(categories)
             frame[name] = pd.Categorical(spelled.where(known), categories)
-            rare |= (spelled.notna() & ~known).to_numpy()
+            is_masked = self.missing_codes.in_text(table[name], spelled, is_numeric=False) & ~known
+            n_masked |= {name: int(is_masked.sum())} if is_masked.any() else {}
+            rare |= (spelled.notna() & ~known & ~is_masked).to_numpy()
         for name, assays in self.assays.items():
             frame[name] = assays(values[name], table[assays.column])
             rare |= (values[name].notna() & frame[name].isna()).to_numpy()
-        return Features(frame, rare, np.asarray(self._beyond(values, _IMPLAUSIBLE).any(axis=1)))
+        implausible = np.asarray(self._beyond(values, _IMPLAUSIBLE).any(axis=1))
+        return Features(frame, rare, implausible, n_masked)
 
 
 def infer_schema(
     typed: pd.DataFrame,
     subjects: np.ndarray,
-    feature_names_in: list[str],
-    assay_columns: Mapping[str, str],
     account: Account,
+    *,
+    names_in: list[str],
+    assay_columns: Mapping[str, str],
+    codes: MissingCodes,
 ) -> tuple[Schema, Features]:
     """Keep the columns of ``typed`` that vary, without looking at a label."""
     candidates = typed.drop(columns=list(assay_columns.values()))
@@ -140,13 +174,14 @@ def infer_schema(
     assays = {
         n: Assays.fit(values[n], typed[column], subjects) for n, column in assay_columns.items()
     }
-    value_ranges = _value_ranges(values)
+    value_ranges = _value_ranges(values, subjects)
     scarce = _scarce(values, subjects)
     account.leave_out("scarce", scarce)
     columns = list(candidates.columns.difference([*free_text, *scarce], sort=False))
     while columns:
         schema = Schema(
-            feature_names_in=feature_names_in,
+            feature_names_in=names_in,
+            missing_codes=codes,
             columns=columns,
             categories={name: categories[name] for name in columns if name in categories},
             value_ranges={name: value_ranges[name] for name in columns if name in value_ranges},
@@ -155,6 +190,7 @@ def infer_schema(
         features = schema._features(typed, values)
         varies = _varies(features.frame[features.reference])
         if varies.all():
+            account.count_by("missing_codes", features.n_masked)
             return schema, features
         flat = ~_varies(features.frame)
         account.leave_out("constant", list(flat.index[flat]))
@@ -165,19 +201,47 @@ def infer_schema(
 
 
 def _scarce(values: pd.DataFrame, subjects: np.ndarray) -> list[str]:
-    """Columns whose statistics would be a few people's own values. A tiny cohort has no others."""
-    if subjects.max() < 4 * MIN_SUBJECTS:
+    """Columns whose statistics would give a few subjects' values.
+
+    Under five subjects have such a column, or differ from its median by a value of their own.
+    A cohort that is too small to share keeps them if it has no others.
+    """
+    cells = values.to_numpy(float)
+    n_measured = _count_subjects(~np.isnan(cells), subjects)
+    is_scarce = (n_measured > 0) & (n_measured < MIN_SUBJECTS)
+    if subjects.max() + 1 >= MIN_SUBJECTS_TO_SHARE:
+        median = values.iloc[:: 1 + len(values) // 5000].median().to_numpy()
+        n_different = _count_subjects(np.abs(cells - median) > 0, subjects)
+        few = np.flatnonzero((n_different > 0) & (n_different < MIN_SUBJECTS))
+        is_yes_or_no = np.isin(np.nan_to_num(cells[:, few]), (0, 1)).all(axis=0)
+        is_shared_code = (values.iloc[:, few].nunique() == 2).to_numpy() & (n_different[few] > 1)
+        is_scarce[few] |= ~(is_yes_or_no | is_shared_code)
+    elif is_scarce[n_measured > 0].all():
         return []
-    measured = values.notna().groupby(subjects).any().sum()
-    return list(measured.index[measured.between(1, MIN_SUBJECTS - 1)])
+    return list(values.columns[is_scarce])
 
 
-def _value_ranges(values: pd.DataFrame) -> dict[str, tuple[float, float]]:
-    """To two digits, since in a small cohort a percentile is nearly one subject's value."""
-    sample = values.iloc[:: 1 + len(values) // 5000]
-    positive = sample.loc[:, (sample.min() >= 0) & (sample.max() > 0)]
-    ends = positive.quantile([0.01, 0.99]).map(lambda value: float(f"{value:.2g}"))
-    return {str(name): (low, high) for name, (low, high) in ends.items() if high > 0}
+def _count_subjects(marks: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+    """For each column of ``marks`` [n, d], how many subjects have a marked row."""
+    if subjects.max() + 1 == len(subjects):
+        return np.asarray(marks.sum(axis=0))
+    return pd.DataFrame(marks).groupby(subjects).any().sum().to_numpy()
+
+
+def _value_ranges(values: pd.DataFrame, subjects: np.ndarray) -> dict[str, tuple[float, float]]:
+    """The mean of the lowest and of the highest 2% of subjects, and of five at least."""
+    step = 1 + len(values) // 5000
+    sample = values.iloc[::step]
+    ranked = np.sort(sample.groupby(subjects[::step]).mean().to_numpy(float), axis=0)
+    ranges = {}
+    for name, column in zip(sample.columns, ranked.T, strict=True):
+        column = column[~np.isnan(column)]
+        count = max(MIN_SUBJECTS, len(column) // 50)
+        if len(column) >= 2 * count:
+            low = column[:count].mean()
+            high = column[-count:].mean()
+            ranges[name] = (float(f"{low:.2g}"), float(f"{high:.2g}"))
+    return ranges
 
 
 def _varies(frame: pd.DataFrame) -> pd.Series:

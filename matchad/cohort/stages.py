@@ -55,12 +55,14 @@ class Stages:
         return np.array([*self.names, None], dtype=object)[codes]
 
 
-def read_stages(labels: pd.Series, order: Sequence[Label] = ()) -> tuple[Stages, np.ndarray]:
+def read_stages(
+    labels: pd.Series, order: Sequence[Label] = (), *, usual_codes: bool = True
+) -> tuple[Stages, np.ndarray]:
     """The stages, and each row's stage number. ``order`` overrides the labels' own order."""
     spelled = normalise_values(labels)
     given = (spelled.notna() & (spelled != "-1")).to_numpy()
     found = _spellings(labels[given], spelled[given])
-    blanks = [] if len(order) else _blanks(list(found))
+    blanks = [] if len(order) else _blanks(list(found), usual_codes)
     found = {name: label for name, label in found.items() if name not in blanks}
     if not len(order) and isinstance(labels.dtype, pd.CategoricalDtype) and labels.cat.ordered:
         order = [name for name in labels.cat.categories if normalise_value(name) in found]
@@ -89,11 +91,34 @@ def read_stages(labels: pd.Series, order: Sequence[Label] = ()) -> tuple[Stages,
     return stages, stages.encode(labels)
 
 
-def _blanks(names: list[str]) -> list[str]:
-    words, codes = (DICTIONARY["stages"][kind] for kind in ("blank_words", "blank_numbers"))
-    rest = [number(name) for name in names if name not in (*words, *codes)]
-    small = len(rest) > 1 and all(value is not None and 0 <= value <= 10 for value in rest)
-    return [name for name in names if name in words or (small and name in codes)]
+def _blanks(names: list[str], usual_codes: bool) -> list[str]:
+    """The labels that mean there is none: words, and codes that stand apart from small stages."""
+    codes = DICTIONARY["missing"]
+    words = [*DICTIONARY["stages"]["blank_words"], *(codes["words"] if usual_codes else [])]
+    blanks = [name for name in names if name in words]
+    if not usual_codes:
+        return blanks
+    suspects = [
+        name
+        for name in names
+        if name not in blanks
+        and (name in codes["words_among_numbers"] or number(name) in codes["numbers"])
+    ]
+    rest = [name for name in names if name not in (*blanks, *suspects)]
+    if len(rest) < 2 or not _ranks(rest):
+        return blanks
+    values = [value for name in rest if (value := number(name)) is not None]
+    if values and not 0 <= min(values) <= max(values) <= 10:
+        return blanks
+    # A scale may go on, as from 6 to 7 and 8, or start at -2.
+    reach = max(values, default=-np.inf)
+    for name in sorted(suspects, key=lambda name: number(name) or 0):
+        value = number(name)
+        if value is not None and values and -2 <= value <= reach + 2:
+            reach = max(reach, value)
+        else:
+            blanks.append(name)
+    return blanks
 
 
 def _builtin(value: Label | np.generic) -> Label:

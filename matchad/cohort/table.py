@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from matchad.cohort.meta import Role
+from matchad.cohort.missing_codes import MissingCodes
 from matchad.cohort.names import block_of
-from matchad.cohort.stages import Label
+from matchad.cohort.stages import UNLABELLED, Label, Stages, read_stages
 from matchad.cohort.values import CellError, normalise_values
 from matchad.errors import InputError
 from matchad.notes import Account
@@ -37,6 +38,8 @@ class Table:
     """For a column joined from another file, where each of its cells stands in that file."""
     roles: dict[str, str] = field(default_factory=dict)
     """The columns of a plain table from which ``meta`` came, by role."""
+    subjects_given: bool = True
+    """Whether the subjects are known. Otherwise near-identical rows are taken as one subject's."""
     order: Sequence[Label] = ()
     """Stages that are not text, in their order. It overrides ``settings.stages``."""
 
@@ -47,6 +50,7 @@ class Table:
         labels: pd.Series,
         *,
         order: Sequence[Label] = (),
+        settings: ReadSettings | None = None,
         **roles: pd.Series,
     ) -> "Table":
         """A table of features already in memory. The columns go together by position."""
@@ -56,7 +60,8 @@ class Table:
             meta=meta,
             frame=frame,
             blocks={name: block_of(name) for name in frame.columns},
-            settings=ReadSettings(),
+            settings=settings or ReadSettings(),
+            subjects_given=Role.SUBJECT in roles,
             account=Account(),
             order=order,
         )
@@ -78,6 +83,23 @@ class Table:
         codes = pd.factorize(text.where(normalise_values(names).notna()))[0]
         codes[codes < 0] = codes.max() + 1 + np.arange((codes < 0).sum())
         return codes
+
+    @property
+    def missing_codes(self) -> MissingCodes:
+        """Those that the settings name."""
+        columns = [*self.frame.columns, str(self.labels.name), *self.covariates.columns]
+        return MissingCodes().plus(self.settings.missing, columns)
+
+    def read_stages(self) -> tuple[Stages, np.ndarray]:
+        """The stages, and each row's. Counts the labels, such as 99, that mean there is none."""
+        codes = self.missing_codes
+        given = self.labels.mask(codes.in_labels(self.labels)) if codes.entries else self.labels
+        stages, labels = read_stages(
+            given, self.order or self.settings.stages, usual_codes=codes.usual
+        )
+        blanks = normalise_values(self.labels)[labels == UNLABELLED].value_counts()
+        self.account.count_by("blank_labels", {str(k): n for k, n in blanks.items() if k != "-1"})
+        return stages, labels
 
     def take(self, rows: pd.Series) -> None:
         """Keep only the marked rows."""

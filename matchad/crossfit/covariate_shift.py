@@ -18,7 +18,7 @@ _MAX_SUBJECTS = 500
 
 @dataclass(frozen=True, kw_only=True)
 class ShiftTest:
-    """How well a linear model tells the two apart, on subjects that it left out."""
+    """How well their means or their spreads tell the two apart, on subjects that were left out."""
 
     auroc: float
     p: float
@@ -42,13 +42,19 @@ def covariate_shift(data: TrainingData) -> ShiftTest | None:
         return None
     x = data.preprocessed.x[np.r_[labelled, others]].cpu()
     side = (torch.arange(len(x)) < len(labelled)).to(x)[:, None]
-    scores = fit_ridge(x - x.mean(0), side)[1][:, 0].numpy()
-    test = mannwhitneyu(*np.split(scores, [len(labelled)]), alternative="greater")
-    strength = squared_correlation(x, side)
+    tests = []
+    # Imputed values have less spread than real ones, which is no difference between subjects.
+    measured = x.masked_fill(data.preprocessed.is_missing[np.r_[labelled, others]].cpu(), torch.nan)
+    deviations = (measured - measured.nanmedian(0).values).abs()
+    for basis in x, (deviations - deviations.nanmean(0)).nan_to_num():
+        scores = fit_ridge(basis - basis.mean(0), side)[1][:, 0].numpy()
+        test = mannwhitneyu(*np.split(scores, [len(labelled)]), alternative="greater")
+        tests.append((test, squared_correlation(basis, side)))
+    test, strength = max(tests, key=lambda each: each[0].statistic)
     leading = [i for i in strength.argsort(descending=True)[:3] if strength[i] > strength.max() / 2]
     names, sources = matrix_columns(data.cohort.features.frame, data.preprocessor.ratios)
     return ShiftTest(
         auroc=float(test.statistic / (len(labelled) * len(others))),
-        p=float(test.pvalue),
+        p=min(1.0, len(tests) * float(test.pvalue)),
         features=tuple(dict.fromkeys(names[sources[i]] for i in leading)),
     )

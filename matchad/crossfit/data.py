@@ -1,7 +1,7 @@
 """A cohort as tensors, with all that each member takes from its labels.
 
-The values of labels reach training through this file alone, and for each member only those outside
-its fold. That is why out-of-fold scores need no second fit.
+The values of labels reach training through this file and ``members`` alone, and for each member
+only those outside its fold. That is why out-of-fold scores need no second fit.
 """
 
 import hashlib
@@ -12,28 +12,35 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, one_hot
+from torch.nn.functional import embedding
 
-from matchad.chunks import chunk_size
 from matchad.cohort.cohort import Cohort
 from matchad.crossfit.distributed import DistributedContext
 from matchad.crossfit.folds import FINAL, Folds
+from matchad.crossfit.members import Member, MemberFitter
+from matchad.features.applicability import Applicability, ApplicabilityDomain
 from matchad.features.preprocessor import Preprocessed, Preprocessor, fit_preprocessor
 from matchad.features.supervised import (
     FeatureSelection,
     FeatureWeights,
     SupervisedStep,
     apply_steps,
-    feature_weights,
-    select_k_best,
 )
-from matchad.prior.linear import Denoised
+from matchad.prior.linear import Denoiser
 from matchad.prior.pooled import Prior, PriorFitter, random_frequencies
 from matchad.randomness import numpy_stream, torch_stream
 from matchad.settings import FitSettings
-from matchad.settings.model import GraphSettings, SSLSettings
+from matchad.settings.model import GraphSettings, PaperSettings
 
 _MAX_MONITORED = 1500
+
+
+class StandIns(NamedTuple):
+    """The landmarks that members learn rare stages from."""
+
+    x: Tensor
+    position: Tensor
+    """[n_members, n]: the row of ``x`` that stands for each row of the cohort, or -1."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +59,10 @@ class TrainingData:
     y0: Tensor
     """[n_members, n, n_stages]: the paper's Y. One-hot where seen, else the prior or uniform."""
     prior: Prior | None
-    """The final member's."""
+    """The final member's, as a saved model keeps it."""
+    stand_ins: StandIns | None
+    domains: list[ApplicabilityDomain]
+    """Of each member."""
 
     def features(self, rows: Tensor) -> Tensor:
         """The preprocessed features [n_members, size, d] of ``rows`` [n_members, size].
@@ -60,10 +70,14 @@ class TrainingData:
         A member's labelled rows use hot-deck imputation, so missingness cannot reveal the label.
         """
         x = embedding(rows, self.preprocessed.x)
-        if self.preprocessed.x_hot_deck is None:
-            return x
-        is_labelled = self.train_mask.gather(1, rows)[..., None].to(x)
-        return x.lerp_(embedding(rows, self.preprocessed.x_hot_deck), is_labelled)
+        if self.preprocessed.x_hot_deck is not None:
+            is_labelled = self.train_mask.gather(1, rows)[..., None].to(x)
+            x.lerp_(embedding(rows, self.preprocessed.x_hot_deck), is_labelled)
+        if self.stand_ins is not None:
+            position = self.stand_ins.position.gather(1, rows)
+            stand_in = embedding(position.clamp_min(0), self.stand_ins.x)
+            x = torch.where(position[..., None] < 0, x, stand_in)
+        return x
 
     def inputs(self, rows: Tensor) -> Tensor:
         """``features`` after each member's supervised steps, as its networks take them."""
@@ -74,6 +88,13 @@ class TrainingData:
         if self.context.rank:
             purpose += f" {self.context.rank}"
         return torch_stream(self.settings.seed, purpose, epoch, self.context.device)
+
+    @cached_property
+    def applicability(self) -> Applicability:
+        """[n_members, n], on the CPU: how far each member applies to each row."""
+        rows = self.preprocessed
+        by_member = [domain(rows.x, rows.is_missing) for domain in self.domains]
+        return Applicability(*(torch.stack(part).cpu() for part in zip(*by_member, strict=True)))
 
     @cached_property
     def monitor_rows(self) -> np.ndarray:
@@ -95,21 +116,12 @@ class TrainingData:
         return digest.hexdigest()
 
 
-class _Member(NamedTuple):
-    """What one member learns from its labels before any network trains."""
-
-    weights: Tensor
-    y0: Tensor
-    prior: Prior | None
-
-
 def fit_training_data(
     cohort: Cohort, settings: FitSettings, folds: Folds, context: DistributedContext
 ) -> TrainingData:
     """Preprocess the cohort once, and fit each member's supervised steps and prior."""
     device = context.device
     model = settings.model
-    n_stages = len(cohort.stages)
     preprocessor, preprocessed = fit_preprocessor(
         cohort.features,
         cohort.meta.subjects,
@@ -117,41 +129,26 @@ def fit_training_data(
         torch_stream(settings.seed, "donors", device=device),
         hot_deck_rows=folds.is_labelled,
     )
-    x = preprocessed.x
-    labels = torch.tensor(folds.labels, device=device)
     train_mask = folds.train_mask.to(device)
-    weighted = isinstance(model, GraphSettings) and model.feature_weights
-    fit_prior = _prior_fitter(cohort, settings, preprocessed)
+    fitter = MemberFitter(
+        preprocessed=preprocessed,
+        labels=torch.tensor(folds.labels, device=device),
+        subjects=torch.tensor(cohort.meta.subjects, device=device),
+        stages=cohort.stages,
+        settings=model,
+        fit_prior=_prior_fitter(cohort, settings, preprocessed.x),
+        landmarks=preprocessed.landmarks if cohort.is_shareable else None,
+    )
 
-    def fit_member(member: int) -> _Member:
-        rows = train_mask[member].nonzero()[:, 0]
-        indicators = one_hot(labels[rows], n_stages).to(x)
-        weights = feature_weights(x[rows], indicators) if weighted else x.new_ones(x.shape[1])
-        y0 = x.new_full((len(x), n_stages), 1 / n_stages).index_copy_(0, rows, indicators)
-        if fit_prior is None:
-            return _Member(weights, y0, None)
+    def fit_member(member: int) -> Member:
         generator = torch_stream(settings.seed, "forest", member, device)
-        prior = fit_prior(rows, labels[rows], weights, generator)
-        others = (~train_mask[member]).nonzero()[:, 0]
-        for chunk in others.split(chunk_size(512, device)):
-            y0[chunk] = prior(x[chunk] * weights)
-        return _Member(weights, y0, prior if member == folds.n_members - 1 else None)
+        return fitter(train_mask[member], generator, is_final=member == folds.n_members - 1)
 
     members = context.map_and_gather(fit_member, folds.n_members)
     steps: list[SupervisedStep] = []
-    if weighted:
+    if isinstance(model, GraphSettings) and model.feature_weights:
         steps.append(FeatureWeights(weights=torch.stack([member.weights for member in members])))
-    if isinstance(model, SSLSettings):
-        selected = [
-            select_k_best(
-                x[mask],
-                labels[mask],
-                k=model.items,
-                n_stages=n_stages,
-                ordered=cohort.stages.ordered,
-            )
-            for mask in train_mask
-        ]
+    if selected := [member.selected for member in members if member.selected is not None]:
         steps.append(FeatureSelection(selected=torch.stack(selected)))
     return TrainingData(
         cohort=cohort,
@@ -164,21 +161,32 @@ def fit_training_data(
         supervised_steps=steps,
         y0=torch.stack([member.y0 for member in members]),
         prior=members[FINAL].prior,
+        domains=[member.domain for member in members],
+        # As printed, the networks learn nothing from a label, and take the rows as they are.
+        stand_ins=None if isinstance(model, PaperSettings) else _stand_ins(members, len(cohort)),
     )
 
 
-def _prior_fitter(
-    cohort: Cohort, settings: FitSettings, preprocessed: Preprocessed
-) -> PriorFitter | None:
+def _stand_ins(members: list[Member], n: int) -> StandIns | None:
+    x = torch.cat([member.stand_ins for member in members])
+    if len(x) == 0:
+        return None
+    position = torch.full((len(members), n), -1, device=x.device)
+    start = 0
+    for positions, member in zip(position, members, strict=True):
+        end = start + len(member.rare_rows)
+        positions[member.rare_rows] = torch.arange(start, end, device=x.device)
+        start = end
+    return StandIns(x, position)
+
+
+def _prior_fitter(cohort: Cohort, settings: FitSettings, x: Tensor) -> PriorFitter | None:
     if not (isinstance(settings.model, GraphSettings) and settings.model.prior):
         return None
-    x = preprocessed.x
     generator = torch_stream(settings.seed, "prior", device=x.device)
     return PriorFitter(
         frequencies=random_frequencies(x.shape[1], generator),
-        cohort=Denoised.of(x, generator),
-        x_hot_deck=x if preprocessed.x_hot_deck is None else preprocessed.x_hot_deck,
-        subjects=torch.tensor(cohort.meta.subjects, device=x.device),
+        denoiser=Denoiser.of(x, generator),
         n_stages=len(cohort.stages),
         ordered=cohort.stages.ordered,
         weighted=settings.model.feature_weights,

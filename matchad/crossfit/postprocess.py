@@ -5,12 +5,15 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from matchad.crossfit.data import TrainingData
 from matchad.crossfit.folds import FINAL
 from matchad.crossfit.splits import NO_FOLD
-from matchad.scoring.fitting import fit_calibration, fit_decision, fit_mondrian_thresholds
-from matchad.scoring.postprocessor import CalibratedPrediction, Postprocessor
+from matchad.features.applicability import Applicability
+from matchad.scoring.conformal import fit_conformal_sets
+from matchad.scoring.fitting import fit_calibration, fit_decision
+from matchad.scoring.postprocessor import CalibratedPrediction, Postprocessor, discounted
 from matchad.settings.model import DecisionSettings
 
 
@@ -35,23 +38,36 @@ def cross_fit_postprocessor(
     labels = torch.tensor(folds.labels)
     subjects = torch.tensor(data.cohort.meta.subjects[rows])
     oof_proba = folds.out_of_fold(proba)
+    applicability = data.applicability.take(slice(None), torch.from_numpy(rows))
+    oof_applicability = Applicability(*map(folds.out_of_fold, applicability))
     postprocessors = []
+    by_member = []
     for member, train_mask in enumerate(folds.train_mask):
         known = train_mask & torch.from_numpy(folds.fold != NO_FOLD)
-        calibration = fit_calibration(oof_proba[known], labels[known], settings.calibration)
+        class_prior = normalize(counts[member].double() + 0.5, p=1, dim=0)
+        widened = discounted(oof_proba, class_prior, oof_applicability)
+        calibration = fit_calibration(widened[known], labels[known], settings.calibration)
+        conformal = fit_conformal_sets(
+            calibration(widened[known]),
+            labels[known],
+            subjects=subjects[known],
+            rows=oof_applicability.take(known),
+            class_prior=calibration(class_prior),
+            coverage=settings.coverage,
+        )
         # Expected kappa is estimated on rows that their model did not train on.
-        unseen = oof_proba if member == folds.n_members - 1 else proba[member, ~train_mask]
-        thresholds = fit_mondrian_thresholds(
-            calibration(oof_proba[known]), labels[known], subjects[known], settings.coverage
+        unseen = widened
+        if member < folds.n_members - 1:
+            unseen = discounted(proba[member], class_prior, applicability.take(member))[~train_mask]
+        postprocessor = Postprocessor(
+            class_prior=class_prior,
+            discounts=settings.calibration != "none",
+            calibration=calibration,
+            decision=fit_decision(calibration(unseen), counts[member], settings.goal),
+            conformal=conformal,
+            ordered=data.cohort.stages.ordered,
         )
-        postprocessors.append(
-            Postprocessor(
-                calibration=calibration,
-                decision=fit_decision(calibration(unseen), counts[member], settings.goal),
-                conformal_thresholds=thresholds,
-                ordered=data.cohort.stages.ordered,
-            )
-        )
-    by_member = [postprocess(p) for postprocess, p in zip(postprocessors, proba, strict=True)]
+        postprocessors.append(postprocessor)
+        by_member.append(postprocessor(proba[member], applicability.take(member)))
     parts = (folds.out_of_fold(torch.stack(part)) for part in zip(*by_member, strict=True))
     return CrossFitResult(CalibratedPrediction(*parts), postprocessors[FINAL])

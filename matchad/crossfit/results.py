@@ -6,19 +6,23 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from matchad.cohort.cohort import Cohort
 from matchad.crossfit.covariate_shift import ShiftTest, covariate_shift
 from matchad.crossfit.data import TrainingData
 from matchad.crossfit.folds import FINAL, Folds
 from matchad.crossfit.outputs import MemberOutputs
+from matchad.crossfit.postprocess import CrossFitResult
+from matchad.features.applicability import Applicability
 from matchad.inference.classifiers import Classifier, Landmarks
 from matchad.inference.model import Model
 from matchad.inference.model_file import on_cpu
 from matchad.inference.predictions import Predictions, flag_rows
-from matchad.notes import Note
+from matchad.inference.shifted_columns import fit_case_mix
+from matchad.notes import Note, warnings_in
 from matchad.scoring.metrics import Scores, score
-from matchad.scoring.postprocessor import CalibratedPrediction, Postprocessor
+from matchad.scoring.postprocessor import CalibratedPrediction
 from matchad.settings import MIN_SUBJECTS, FitSettings
 
 
@@ -43,14 +47,27 @@ class FitResult:
     covariate_shift: ShiftTest | None
     notes: list[Note]
 
+    @property
+    def warnings(self) -> list[str]:
+        """Whatever makes the scores suspect, in the cohort or in the fit."""
+        return warnings_in([*self.cohort.account.notes, *self.notes])
+
     def with_sites_held_out(self, by_site: "FitResult | None") -> "FitResult":
         """With the scores of a second fit whose folds are whole sites, if there could be one."""
         if self.cohort.meta.sites is None:
             return self
         if by_site is None:
             return replace(self, notes=[*self.notes, Note("no_site_held_out")])
+        within = self.scores["out_of_fold"]
+        across = by_site.scores["out_of_fold"]
+        notes = list(self.notes)
+        if within.kappa is not None and across.kappa is not None:
+            usual = min(within.kappa - 0.1, within.intervals["kappa"][0])
+            if across.kappa < usual:
+                notes.append(Note("site_effect", {"within": within.kappa, "across": across.kappa}))
         return replace(
             self,
+            notes=notes,
             scores=self.scores | as_sites_held_out(by_site.scores),
             majority_scores=self.majority_scores | as_sites_held_out(by_site.majority_scores),
         )
@@ -66,11 +83,14 @@ def final_model(
     outputs: MemberOutputs,
     *,
     classifier: Classifier,
-    postprocessor: Postprocessor,
+    cross_fitted: CrossFitResult,
     hyper_parameters: dict[str, Any],
 ) -> Model:
     """What is kept of the final member to stage new subjects."""
     cohort = data.cohort
+    given = data.folds.is_labelled
+    proba = cross_fitted.predictions.probabilities.clone()
+    proba[given] = one_hot(torch.tensor(data.folds.labels[given]), len(cohort.stages)).to(proba)
     model = Model(
         hyper_parameters=hyper_parameters,
         stages=cohort.stages,
@@ -85,7 +105,12 @@ def final_model(
             outputs.reached[FINAL],
             torch.tensor(cohort.meta.subjects),
         ),
-        postprocessor=postprocessor,
+        domain=data.domains[FINAL],
+        case_mix=fit_case_mix(
+            cohort.features.frame, cohort.meta.subjects, proba, data.preprocessor
+        ),
+        postprocessor=cross_fitted.postprocessor,
+        shareable=cohort.is_shareable,
     )
     return on_cpu(model)
 
@@ -96,15 +121,24 @@ def fit_result(
     """Flag and score the cross-fitted predictions of every row."""
     cohort = data.cohort
     folds = data.folds
+    applicability = Applicability(*map(folds.out_of_fold, data.applicability))
     flags = flag_rows(
         cohort.features,
-        data.preprocessed.is_outlier,
-        folds.out_of_fold(outputs.reached).numpy(),
-        _doubtful(calibrated, folds),
+        is_outlier=data.preprocessed.is_outlier,
+        reached=folds.out_of_fold(outputs.reached).numpy(),
+        applicability=applicability,
+        doubtful=_doubtful(calibrated, folds),
     )
+    lacks = model.lacking(cohort.features.frame, data.preprocessed.is_missing.cpu(), applicability)
     counts = folds.class_counts(len(cohort.stages))[FINAL]
     class_prior = (counts / counts.sum()).expand_as(calibrated.probabilities)
     shift = covariate_shift(data)
+    scores = held_out_scores(cohort, folds, *calibrated)
+    at_chance = [
+        Note("chance_level", {"scores": name.replace("_", "-")})
+        for name, scored in scores.items()
+        if scored.kappa is not None and scored.intervals["kappa"][0] <= 0
+    ]
     return FitResult(
         cohort=cohort,
         settings=data.settings,
@@ -112,11 +146,11 @@ def fit_result(
         x=data.preprocessed.x.cpu(),
         embeddings=outputs.embeddings.float().cpu(),
         model=model,
-        predictions=Predictions.of(calibrated, cohort.stages, flags),
-        scores=held_out_scores(cohort, folds, *calibrated),
+        predictions=Predictions.of(calibrated, cohort.stages, flags, lacks),
+        scores=scores,
         majority_scores=held_out_scores(cohort, folds, class_prior, class_prior.argmax(1)),
         covariate_shift=shift,
-        notes=_notes(data, calibrated.stage, shift),
+        notes=[*at_chance, *_notes(data, calibrated.stage, shift), *model.notes],
     )
 
 
@@ -147,6 +181,7 @@ def _doubtful(calibrated: CalibratedPrediction, folds: Folds) -> np.ndarray:
 
 def _notes(data: TrainingData, stage: Tensor, shift: ShiftTest | None) -> list[Note]:
     names = data.cohort.stages.names
+    coverage = data.settings.model.coverage
     notes = [
         Note("derived", {"name": ratio.name, "sources": [*ratio.numerators, ratio.denominator]})
         for ratio in data.preprocessor.ratios
@@ -154,6 +189,8 @@ def _notes(data: TrainingData, stage: Tensor, shift: ShiftTest | None) -> list[N
     for name, count in zip(names, data.cohort.subjects_per_stage(data.folds.labels), strict=True):
         if count < MIN_SUBJECTS:
             notes.append(Note("few_labels", {"stage": name}, count=count))
+        elif (count + 1) * (1 - coverage) < 1 - 1e-9:
+            notes.append(Note("weak_coverage", {"stage": name, "coverage": coverage}, count=count))
     chosen = stage.unique().tolist()
     notes += [Note("never_predicted", {"stage": n}) for i, n in enumerate(names) if i not in chosen]
     if shift and shift.is_clear:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from matchad.settings import MIN_SUBJECTS
+
 _AXES = 64
 _NOISE = 0.1
 _ROUNDS = 8
@@ -54,8 +56,17 @@ def fit_gaussian(x: Tensor, missing: Tensor, max_axes: int, generator: torch.Gen
     """Fit and impute in turn, as in EM, from first guesses in the ``missing`` cells of ``x``."""
     for _ in range(_ROUNDS):
         mean = x.mean(0)
-        gaussian = Gaussian(mean, shrunk_axes(x - mean, min(max_axes, _AXES), _NOISE, generator))
+        gaussian = Gaussian(
+            mean, shrunk_axes(_winsorised(x - mean), min(max_axes, _AXES), _NOISE, generator)
+        )
         if not missing.any():
             break
         x = gaussian.conditional_mean_impute(x, missing)
     return gaussian
+
+
+def _winsorised(x: Tensor) -> Tensor:
+    """No row longer than the fifth longest, or one far outlier would be a principal axis."""
+    length = torch.linalg.vector_norm(x, dim=1, keepdim=True).clamp_min(1e-12)
+    limit = length.topk(min(MIN_SUBJECTS, len(x)), dim=0).values[-1]
+    return x * (limit / length).clamp_max(1)

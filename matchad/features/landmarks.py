@@ -18,13 +18,19 @@ def landmarks(points: Tensor, subjects: Tensor, *others: Tensor) -> list[Tensor]
     """
     subject = subjects.unique(return_inverse=True)[1].cpu()
     means = [_means(values.cpu(), subject) for values in (points, *others)]
-    count = min(len(means[0]) // MIN_SUBJECTS, _MAX_LANDMARKS)
-    if count == 0:
+    if len(means[0]) < MIN_SUBJECTS:
         return [values[:0].clone() for values in means]
-    group = np.empty(len(means[0]), dtype=np.int64)
-    for i, rows in enumerate(_split(means[0].numpy(), np.arange(len(group)), count)):
+    group = group_subjects(means[0], _MAX_LANDMARKS)
+    return [_means(values, group) for values in means]
+
+
+def group_subjects(points: Tensor, max_groups: int) -> Tensor:
+    """A group's number for each subject's point [n, d]. Each has five or more, or all there are."""
+    count = max(1, min(len(points) // MIN_SUBJECTS, max_groups))
+    group = np.empty(len(points), dtype=np.int64)
+    for i, rows in enumerate(_split(points.cpu().numpy(), np.arange(len(group)), count)):
         group[rows] = i
-    return [_means(values, torch.from_numpy(group)) for values in means]
+    return torch.from_numpy(group)
 
 
 def _split(points: np.ndarray, rows: np.ndarray, count: int) -> list[np.ndarray]:

@@ -30,7 +30,11 @@ class Preprocessed:
 
     x: Tensor
     """[n, d], complete and scaled."""
+    is_missing: Tensor
+    """[n, d]: the cells that were imputed."""
     is_outlier: np.ndarray
+    landmarks: Tensor | None = None
+    """For a training cohort, the imputer's landmarks on the scale of ``x``."""
     x_hot_deck: Tensor | None = None
     """``x`` with each gap of a labelled row copied from the nearest subject who has the value.
 
@@ -61,7 +65,9 @@ class Preprocessor:
     def __call__(self, frame: pd.DataFrame) -> Preprocessed:
         """Preprocess new rows, each on its own, in double precision."""
         raw = torch.from_numpy(to_matrix(frame, self.ratios))
-        return Preprocessed(x=_apply(self.steps, raw), is_outlier=self.outliers(raw).numpy())
+        return Preprocessed(
+            x=_apply(self.steps, raw), is_missing=raw.isnan(), is_outlier=self.outliers(raw).numpy()
+        )
 
 
 class _ScaleThenImpute:
@@ -132,12 +138,14 @@ def fit_preprocessor(
     ratios = find_ratios(features.frame)
     raw = torch.from_numpy(to_matrix(features.frame, ratios)).to(device)
     reference = torch.from_numpy(np.flatnonzero(features.reference)).to(device)
+    subject = torch.tensor(subjects, device=device)
 
-    extent = scale.fit(scale.extent_scaler, raw, reference)
+    extent = scale.fit(scale.extent_scaler, raw, reference, subject)
     distance = by_chunks(partial(_root_mean_square, extent), raw)
-    threshold = 2 * max(distance[reference].nanquantile(0.95).nan_to_num().item(), 1.5)
+    usual = scale.smooth_quantiles(distance[reference, None], 0.95)
+    threshold = 2 * max(usual.nan_to_num().item(), 1.5)
 
-    first_steps = recipe.first_steps(scale.fit(scale.normal_scaler, raw, reference))
+    first_steps = recipe.first_steps(scale.fit(scale.normal_scaler, raw, reference, subject))
     x_missing = by_chunks(lambda rows: _apply(first_steps, rows).to(recipe.dtype), raw)
     del raw
 
@@ -146,18 +154,19 @@ def fit_preprocessor(
         donors=x_missing[shuffled[: settings.impute_donors]],
         n_neighbors=settings.impute_neighbors,
         sample=shuffled[:_MAX_SAMPLE].sort().values,
-        subjects=torch.tensor(subjects, device=device),
+        subjects=subject,
         generator=generator,
     )
     imputer, x = recipe.impute(x_missing, search)
-    last_steps: list[Step] = [scale.fit(recipe.last_scaler, x, reference), _CLIP]
+    last_steps: list[Step] = [scale.fit(recipe.last_scaler, x, reference, subject), _CLIP]
 
     def finish(rows: Tensor) -> Tensor:
         return _apply(last_steps, rows.double()).float()
 
     x = by_chunks(finish, x)
+    is_missing = x_missing.isnan()
     x_hot_deck = None
-    if settings.hot_deck and hot_deck_rows is not None and x_missing.isnan().any():
+    if settings.hot_deck and hot_deck_rows is not None and is_missing.any():
         marked = torch.tensor(hot_deck_rows, device=device)
         x_hot_deck = x.clone()
         x_hot_deck[marked] = by_chunks(
@@ -169,7 +178,13 @@ def fit_preprocessor(
         outliers=OutlierDetector(scaler=extent, threshold=threshold),
     )
     is_outlier = (distance > threshold).cpu().numpy()
-    return preprocessor, Preprocessed(x=x, is_outlier=is_outlier, x_hot_deck=x_hot_deck)
+    return preprocessor, Preprocessed(
+        x=x,
+        is_missing=is_missing,
+        is_outlier=is_outlier,
+        landmarks=finish(imputer.donors.to(device)),
+        x_hot_deck=x_hot_deck,
+    )
 
 
 def _apply(steps: Sequence[Step], x: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from matchad.chunks import chunk_size
+from matchad.settings import MIN_SUBJECTS
 
 _IQR_OF_NORMAL = 1.349
 _CENTRAL_98_OF_NORMAL = 4.653
@@ -25,24 +26,30 @@ class Scaler:
         return (x - self.centre.to(x)) * self.gain.to(x)
 
 
-def fit(kind: Callable[[Tensor], Scaler], x: Tensor, rows: Tensor) -> Scaler:
-    """A scaler of the ``rows`` of ``x``. Columns go in blocks, which bounds the memory."""
+def fit(kind: Callable[[Tensor], Scaler], x: Tensor, rows: Tensor, subjects: Tensor) -> Scaler:
+    """A scaler of the ``rows`` of ``x``, in which each of the ``subjects`` [n] counts once.
+
+    Columns go in blocks, which bounds the memory.
+    """
+    subject = subjects[rows].unique(return_inverse=True)[1]
     blocks = x.split(chunk_size(len(rows), torch.device("cpu")), dim=1)
-    parts = [kind(block[rows].double()) for block in blocks]
+    parts = [kind(_subject_means(block[rows].double(), subject)) for block in blocks]
     centre = torch.cat([part.centre for part in parts])
     return Scaler(centre=centre, gain=torch.cat([part.gain for part in parts]))
 
 
 def robust_scaler(x: Tensor) -> Scaler:
     """Eq. 2: median and IQR. Where the IQR is 0 the range stands in, so 0/1 columns keep size."""
-    low, lower, median, upper, high = _quantiles(x, 0, 0.25, 0.5, 0.75, 1)
+    lower, median, upper = x.T.nanquantile(x.new_tensor([0.25, 0.5, 0.75]), dim=1)
+    low, high = smooth_quantiles(x, 0, 1)
     return _scaler(median, upper - lower, high - low)
 
 
 def normal_scaler(x: Tensor) -> Scaler:
-    """Median and IQR/1.349, or the standard deviation where the IQR is 0."""
-    lower, median, upper = _quantiles(x, 0.25, 0.5, 0.75)
-    return _scaler(median, (upper - lower) / _IQR_OF_NORMAL, _deviation(x - median))
+    """Median and IQR/1.349, or the standard deviation where the IQR is 0 or values are few."""
+    lower, median, upper = smooth_quantiles(x, 0.25, 0.5, 0.75)
+    iqr = (upper - lower) * (x.isfinite().sum(0) >= 4 * MIN_SUBJECTS)
+    return _scaler(median, iqr / _IQR_OF_NORMAL, _deviation(x - median))
 
 
 def standard_scaler(x: Tensor) -> Scaler:
@@ -52,8 +59,37 @@ def standard_scaler(x: Tensor) -> Scaler:
 
 def extent_scaler(x: Tensor) -> Scaler:
     """Median, and a spread that allows for long tails and rare categories, to judge outliers."""
-    low, first, median, last, high = _quantiles(x, 0, 0.01, 0.5, 0.99, 1)
-    return _scaler(median, (last - first) / _CENTRAL_98_OF_NORMAL, high - low)
+    low, first, median, last, high = smooth_quantiles(x, 0, 0.01, 0.5, 0.99, 1)
+    spread = torch.maximum((last - first) / _CENTRAL_98_OF_NORMAL, _deviation(x))
+    return _scaler(median, torch.where(last > first, spread, high - low), spread)
+
+
+def smooth_quantiles(x: Tensor, *levels: float) -> Tensor:
+    """[len(levels), d]: quantiles of each column, as the mean of the five values nearest in rank.
+
+    An ordinary quantile is one subject's value, or lies between two.
+    """
+    ranked = x.T.sort(dim=1).values  # NaN comes last
+    count = ranked.isfinite().sum(1)
+    width = count.clamp(1, MIN_SUBJECTS)
+    centre = (x.new_tensor(levels)[:, None] * (count - 1)).round().long()
+    start = (centre - width // 2).minimum(count - width).clamp_min(0)
+    offsets = torch.arange(MIN_SUBJECTS, device=x.device)
+    window = (start[..., None] + offsets).clamp_max(len(x) - 1)
+    values = ranked.expand(len(levels), -1, -1).gather(2, window)
+    # As offsets from the first, so that equal values give exactly that value.
+    above = (values - values[..., :1]).masked_fill(offsets >= width[:, None], torch.nan)
+    return values[..., 0] + above.nanmean(2)
+
+
+def _subject_means(x: Tensor, subject: Tensor) -> Tensor:
+    n_subjects = int(subject.max()) + 1
+    if n_subjects == len(x):
+        return x
+    zeros = x.new_zeros(n_subjects, x.shape[1])
+    return zeros.index_add(0, subject, x.nan_to_num()) / zeros.index_add(
+        0, subject, x.isfinite().to(x)
+    )
 
 
 def _scaler(centre: Tensor, spread: Tensor, fallback: Tensor | None = None) -> Scaler:
@@ -64,7 +100,3 @@ def _scaler(centre: Tensor, spread: Tensor, fallback: Tensor | None = None) -> S
 
 def _deviation(x: Tensor) -> Tensor:
     return (x - x.nanmean(0)).square().nanmean(0).sqrt()
-
-
-def _quantiles(x: Tensor, *levels: float) -> Tensor:
-    return x.T.nanquantile(x.new_tensor(levels), dim=1)

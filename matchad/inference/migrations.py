@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from matchad.settings import METHODS
 
 Content = dict[str, Any]
@@ -25,9 +27,6 @@ def _from_format_1(content: Content) -> Content:
             "widths": [len(weights["feature_weights"]), *settings["hidden"]],
             "prior": prior and _renamed(prior, trust="model_weights"),
         } | {name: settings[name] for name in ("batch_norm", "k", "alpha")}
-    rule = _renamed(old["rule"], floors="conformal_thresholds")
-    rule["calibration"] = _renamed(rule["calibration"], power="inverse_temperature")
-    rule["decision"] = _renamed(rule["decision"], handicap="offset", gain="class_weight")
     return {
         "hyper_parameters": {
             "method": old["method"],
@@ -45,13 +44,35 @@ def _from_format_1(content: Content) -> Content:
         "model": {
             "stages": old["stages"],
             "reading": old["reading"],
-            "schema": _renamed(old["schema"], offered="feature_names_in", spans="value_ranges"),
+            "schema": _renamed(old["schema"], offered="feature_names_in", spans="value_ranges")
+            | {"missing_codes": {"usual": False}},
             "preprocessor": _preprocessor_1(old["pipeline"]),
             "supervised_steps": steps,
             "classifier": classifier | {"n_stages": len(names)},
             "landmarks": old["landmarks"],
-            "postprocessor": rule,
+            "domain": None,
+            "case_mix": None,
+            "postprocessor": _postprocessor_1(old["rule"]),
+            "shareable": False,
         },
+    }
+
+
+def _postprocessor_1(old: Content) -> Content:
+    """Its sets had a threshold on each stage's probability."""
+    floors = old["floors"].double()
+    zeros = torch.zeros_like(floors)
+    return {
+        "class_prior": zeros.softmax(0),
+        "discounts": False,
+        "calibration": _renamed(old["calibration"], power="inverse_temperature"),
+        "decision": _renamed(old["decision"], handicap="offset", gain="class_weight"),
+        "conformal": {
+            "prior_log_odds": zeros,
+            "mean_evidence": zeros,
+            "thresholds": floors.logit(1e-15) - 1e-9,
+        },
+        "ordered": old["ordered"],
     }
 
 

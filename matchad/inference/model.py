@@ -1,7 +1,7 @@
 """The trained model: all that staging a new subject needs, and no subject's row or id."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,17 @@ from torch import Tensor
 from matchad.chunks import chunk_size
 from matchad.cohort.schema import Features, Schema
 from matchad.cohort.stages import Stages
+from matchad.features.applicability import Applicability, ApplicabilityDomain
+from matchad.features.case_mix import CaseMix
+from matchad.features.derive import matrix_columns
 from matchad.features.preprocessor import Preprocessed, Preprocessor
 from matchad.features.supervised import SupervisedStep, apply_steps
 from matchad.inference.classifiers import Classified, Classifier, Landmarks
-from matchad.inference.predictions import Predictions, flag_rows
+from matchad.inference.predictions import Predictions, flag_rows, lacking_features
+from matchad.inference.shifted_columns import check_shifts, sample_rows
+from matchad.notes import Account, Note
 from matchad.scoring.postprocessor import Postprocessor
-from matchad.settings import ReadSettings
+from matchad.settings import MIN_SUBJECTS_TO_SHARE, ReadSettings
 
 _CHUNK_ROWS = 4096
 
@@ -39,7 +44,18 @@ class Model:
     supervised_steps: list[SupervisedStep]
     classifier: Classifier
     landmarks: Landmarks
+    domain: ApplicabilityDomain | None
+    """A model from format 1 has none, and takes all rows alike."""
+    case_mix: CaseMix | None
+    """A model from format 1 has none, and notices no shifted column."""
     postprocessor: Postprocessor
+    shareable: bool
+    """Whether it describes only groups of five or more subjects."""
+
+    @property
+    def notes(self) -> list[Note]:
+        """What whoever holds the model should know."""
+        return [] if self.shareable else [Note("do_not_share", {"fewest": MIN_SUBJECTS_TO_SHARE})]
 
     def predict(self, table: pd.DataFrame, check_units: bool = True) -> Predictions:
         """Stage the rows of ``table``, whose columns are matched by name."""
@@ -47,23 +63,70 @@ class Model:
         proba = []
         reached = []
         is_outlier = []
+        applicability = []
+        lacks = []
         for rows in self._preprocessed(features):
             classified = self.classify(rows.x)
             proba.append(classified.proba.mean(0))
             reached.append(classified.reached.numpy())
             is_outlier.append(rows.is_outlier)
-        flags = flag_rows(features, np.concatenate(is_outlier), np.concatenate(reached))
-        return Predictions.of(self.postprocessor(torch.cat(proba)), self.stages, flags)
+            applicability.append(self.applicability(rows.x, rows.is_missing))
+            lacks.append(self.lacking(features.frame, rows.is_missing, applicability[-1]))
+        all_rows = Applicability(*map(torch.cat, zip(*applicability, strict=True)))
+        flags = flag_rows(
+            features,
+            is_outlier=np.concatenate(is_outlier),
+            reached=np.concatenate(reached),
+            applicability=all_rows,
+        )
+        calibrated = self.postprocessor(torch.cat(proba), all_rows)
+        account = Account()
+        account.count_by("missing_codes", features.n_masked)
+        predictions = Predictions.of(calibrated, self.stages, flags, np.concatenate(lacks))
+        return replace(predictions, notes=account.notes)
+
+    def with_missing_codes(self, entries: Iterable[str]) -> "Model":
+        """The same model, for tables that have further codes, given as ``--missing`` takes them."""
+        codes = self.schema.missing_codes.plus(entries, self.schema.feature_names_in)
+        return replace(self, schema=replace(self.schema, missing_codes=codes))
+
+    def check_shifts(self, table: pd.DataFrame, *, refuse: bool) -> list[Note]:
+        """Notes on columns that have shifted. With ``refuse``, a large shift is an error."""
+        if self.case_mix is None:
+            return []
+        frame = self.schema.transform(sample_rows(table), check_units=refuse).frame
+        return check_shifts(frame, self.case_mix, self.preprocessor, refuse=refuse)
+
+    def applicability(self, x: Tensor, is_missing: Tensor) -> Applicability:
+        """How far the model applies to preprocessed rows ``x``."""
+        return self.domain(x, is_missing) if self.domain else Applicability.full(len(x))
+
+    def lacking(self, frame: pd.DataFrame, is_missing: Tensor, rows: Applicability) -> np.ndarray:
+        """For each row that lacks much, the columns of ``frame`` that it would need most."""
+        if self.domain is None:
+            return np.full(len(is_missing), "", dtype=object)
+        names, sources = matrix_columns(frame, self.preprocessor.ratios)
+        # A ratio cannot be measured, so its missing parts are named before it.
+        is_derived = torch.from_numpy(~np.isin(names, frame.columns)[sources])
+        importance = torch.where(is_derived, 1e-6, 1) * (self.domain.importance + 1e-4)
+        return lacking_features(is_missing, rows, importance, names, sources)
+
+    @property
+    def landmark_stages(self) -> np.ndarray:
+        """The position of each landmark's stage."""
+        proba = self.postprocessor.calibration(self.landmarks.probabilities)
+        return self.postprocessor.decision(proba).numpy()
 
     def embed(self, table: pd.DataFrame, check_units: bool = True) -> Tensor:
         """The embedding [n, e] of the rows of ``table``."""
         features = self.schema.transform(table, check_units)
         return torch.cat([self.classify(rows.x).embedding for rows in self._preprocessed(features)])
 
-    def probabilities(self, x: Tensor, encoder: int | None = None) -> Tensor:
+    def probabilities(self, x: Tensor, is_missing: Tensor, encoder: int | None = None) -> Tensor:
         """Calibrated, for preprocessed rows ``x``. ``encoder`` picks one of DSSL's, from 0."""
-        proba = self.classify(x).proba
-        return self.postprocessor.calibration(proba.mean(0) if encoder is None else proba[encoder])
+        by_encoder = self.classify(x).proba
+        proba = by_encoder.mean(0) if encoder is None else by_encoder[encoder]
+        return self.postprocessor.probabilities(proba, self.applicability(x, is_missing))
 
     def classify(self, x: Tensor) -> Classified:
         """The embedding and the uncalibrated probabilities of preprocessed rows ``x`` [n, d]."""

@@ -1,7 +1,7 @@
 """Extremely randomised trees (Geurts et al. 2006), grown a level at a time as tensor operations.
 
-scikit-learn's would not do: a tree here takes one visit of each subject, a leaf must hold several
-subjects, and the forest is saved without a pickle.
+scikit-learn's would not do: a tree here takes one visit of each subject, runs on a GPU, and is
+saved without a pickle.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,6 @@ _N_TREES = 96
 _DEPTH = 8
 _N_CANDIDATES = 12
 _IN_BAG = 0.8
-_MIN_LEAF_SUBJECTS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,11 +52,12 @@ def fit_forest(
     subjects: Tensor,
     class_prior: Tensor,
     feature_probs: Tensor,
+    min_leaf_subjects: int,
     generator: torch.Generator,
 ) -> tuple[Forest, Tensor]:
     """Fit on rows ``x`` [L, d], trying features in proportion to ``feature_probs`` [d].
 
-    A tree takes one visit of each subject, so that a leaf never describes one subject. Also returns
+    A tree takes one visit of each subject, so that a leaf's size counts subjects. Also returns
     each row's out-of-bag probabilities, from the trees grown without its subject's labels.
     """
     n_stages = len(class_prior)
@@ -70,7 +70,10 @@ def fit_forest(
 
     columns = x.T.contiguous()
     tree_batches = codes.split(chunk_size(_N_CANDIDATES * len(x), x.device, 2**18))
-    grown = [_grow(columns, batch, class_prior, feature_probs, generator) for batch in tree_batches]
+    grown = [
+        _grow(columns, batch, class_prior, feature_probs, min_leaf_subjects, generator)
+        for batch in tree_batches
+    ]
     features, thresholds, leaf = (torch.cat(parts) for parts in zip(*grown, strict=True))
 
     bins = leaf * (n_stages + 1) + torch.where(is_taken, labels, n_stages)
@@ -88,6 +91,7 @@ def _grow(
     codes: Tensor,
     class_prior: Tensor,
     feature_probs: Tensor,
+    min_leaf_subjects: int,
     generator: torch.Generator,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Features, thresholds and each row's leaf.
@@ -120,7 +124,7 @@ def _grow(
         by_stage = counts[..., :-2]
         sizes = counts[..., :-1].sum(-1)
         purity = (by_stage.square() @ (1 / class_prior) / by_stage.sum(-1).clamp_min(1)).sum(-1)
-        best, choice = purity.masked_fill_(sizes.amin(-1) < _MIN_LEAF_SUBJECTS, -1).max(1)
+        best, choice = purity.masked_fill_(sizes.amin(-1) < min_leaf_subjects, -1).max(1)
         features.append(tried.view(n_trees, -1).gather(1, choice))
         thresholds.append(cuts.gather(1, choice[:, None])[:, 0].masked_fill_(best < 0, torch.inf))
         node = 2 * node + _above(columns, features[-1], thresholds[-1], node)

@@ -16,38 +16,38 @@ _SHRINKAGE = 0.6
 
 
 @dataclass(frozen=True)
-class Denoised:
-    """A cohort, with each feature moved toward what the other features predict of it.
+class Denoiser:
+    """Moves each feature toward what the other features predict of it.
 
     What a feature shares with others is more often signal than what it has alone. The map can be
     inverted, so with enough labels a ridge model still finds the latter.
     """
 
-    x: Tensor
-    denoised: Tensor
     axes: Tensor
     gain: Tensor
 
     @classmethod
-    def of(cls, x: Tensor, generator: torch.Generator) -> "Denoised":
+    def of(cls, x: Tensor, generator: torch.Generator) -> "Denoiser":
         """From all rows ``x`` [n, d], labelled or not."""
         max_axes = min(_AXES, len(x) // _ROWS_PER_AXIS)
         axes = shrunk_axes(x - x.mean(0), max_axes, _NOISE, generator)
         # A column of the precision over its diagonal entry gives that feature's residual.
-        gain = _SHRINKAGE / (1 - axes.square().sum(1)).clamp_min(1e-4)
-        return cls(x, x - (x - x @ axes @ axes.T) * gain, axes, gain)
+        return cls(axes, _SHRINKAGE / (1 - axes.square().sum(1)).clamp_min(1e-4))
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x - (x - x @ self.axes @ self.axes.T) * self.gain
 
     def fit(
-        self, rows: Tensor, target: Tensor, means: SubjectMeans, *, weighted: bool
+        self, x: Tensor, target: Tensor, means: SubjectMeans, *, weighted: bool
     ) -> tuple[Ridge, Tensor]:
-        """``fit_ridge`` on the denoised ``rows``, returned as a map of the original features.
+        """``fit_ridge`` on the denoised rows ``x``, returned as a map of the original features.
 
         A ``weighted`` fit favours the features that correlate with ``target`` [L, q].
         """
         weights = torch.ones_like(self.gain)
         if weighted:
-            weights = (squared_correlation(self.x[rows], target) + 1 / len(means.sizes)) ** 0.75
-        ridge, left_out = fit_ridge(means(self.denoised[rows] * weights), means(target))
+            weights = (squared_correlation(x, target) + 1 / len(means.sizes)) ** 0.75
+        ridge, left_out = fit_ridge(means(self(x) * weights), means(target))
         slopes = ridge.weights * weights[:, None]
         direct = slopes * self.gain[:, None]
         return Ridge(slopes - direct + self.axes @ (self.axes.T @ direct), ridge.offset), left_out

@@ -1,6 +1,7 @@
 """The prior over stages: a logarithmic pool of a linear model, a kernel model and a forest."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,11 +9,12 @@ from torch.nn.functional import one_hot, pad
 
 from matchad.chunks import chunk_size
 from matchad.prior.forest import Forest, fit_forest
-from matchad.prior.linear import Denoised, gaussian_logits
+from matchad.prior.linear import Denoiser, gaussian_logits
 from matchad.prior.ridge import Ridge, SubjectMeans, fit_ridge
 
+MAX_LABELS = 8192
+"""Most rows behind the kernel model and the forest, whose sizes are fixed."""
 _N_FREQUENCIES = 1024
-_MAX_LABELS = 8192  # for the kernel model and the forest, whose sizes are fixed
 _SMOOTHING = 0.003  # added to each model's probabilities, so that none alone rules a stage out
 
 
@@ -89,45 +91,61 @@ class Prior:
         return ((torch.cat(base_proba) + _SMOOTHING).log() @ self.model_weights.to(x)).softmax(1)
 
 
+class Labelled(NamedTuple):
+    """The L rows that one member learns from."""
+
+    x: Tensor
+    x_hot_deck: Tensor
+    """For the kernel model and the forest, which could tell imputed values from real ones."""
+    labels: Tensor
+    subjects: Tensor
+
+    def sample(self, generator: torch.Generator) -> Tensor:
+        """The positions of at most ``MAX_LABELS`` rows."""
+        return torch.randperm(len(self.x), generator=generator, device=self.x.device)[:MAX_LABELS]
+
+    def take(self, rows: Tensor) -> "Labelled":
+        """Some of the rows."""
+        return Labelled(*(values[rows] for values in self))
+
+
 @dataclass(frozen=True, kw_only=True)
 class PriorFitter:
     """What the priors of all members share. No label shapes it."""
 
-    cohort: Denoised
-    x_hot_deck: Tensor
-    """[n, d], for the kernel and the forest, which could tell imputed values from real ones."""
-    subjects: Tensor
+    denoiser: Denoiser
     frequencies: Tensor
     n_stages: int
     ordered: bool
     weighted: bool
 
-    def __call__(
-        self, rows: Tensor, labels: Tensor, weights: Tensor, generator: torch.Generator
-    ) -> Prior:
-        """Fit to the ``labels`` of ``rows`` [L], for features multiplied by ``weights`` [d]."""
-        class_prior = stage_proportions(labels, self.n_stages)
+    def __call__(self, labelled: Labelled, weights: Tensor, generator: torch.Generator) -> Prior:
+        """Fit to the ``labelled`` rows, for features multiplied by ``weights`` [d]."""
+        class_prior = stage_proportions(labelled.labels, self.n_stages)
         targets = normal_scores(class_prior, self.ordered)
-        means = SubjectMeans.of(self.subjects[rows], labels)
-        linear, severity = self.cohort.fit(rows, targets[labels], means, weighted=self.weighted)
-        if len(rows) > _MAX_LABELS:
-            kept = torch.randperm(len(rows), generator=generator, device=rows.device)[:_MAX_LABELS]
-            rows = rows[kept]
-            labels = labels[kept]
+        means = SubjectMeans.of(labelled.subjects, labelled.labels)
+        linear, severity = self.denoiser.fit(
+            labelled.x, targets[labelled.labels], means, weighted=self.weighted
+        )
+        if len(labelled.x) > MAX_LABELS:
+            kept = labelled.sample(generator)
+            labelled = labelled.take(kept)
             severity = severity[means.group[kept]]
-            means = SubjectMeans.of(self.subjects[rows], labels)
+            means = SubjectMeans.of(labelled.subjects, labelled.labels)
             severity = means(severity)
 
-        x = self.x_hot_deck[rows] * weights
+        x = labelled.x_hot_deck * weights
+        labels = labelled.labels
         indicators = means(one_hot(labels, self.n_stages).to(x))
         frequencies = self.frequencies / weights.sum()  # distance is a weighted mean over features
         kernel, kernel_fit = fit_ridge(means(random_fourier_features(x, frequencies)), indicators)
         forest, votes = fit_forest(
             x,
             labels,
-            subjects=self.subjects[rows],
+            subjects=labelled.subjects,
             class_prior=class_prior,
             feature_probs=weights,
+            min_leaf_subjects=1,
             generator=generator,
         )
 

@@ -28,6 +28,7 @@ class Section:
     points: Sequence[str] = ()
     tables: Sequence[TextTable] = ()
     plots: list[Plot] = field(default_factory=list)
+    warnings: Sequence[str] = ()
 
 
 def page(sections: Sequence[Section], drawings: Mapping[str, bytes]) -> str:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from matchad.cohort.cohort import Cohort
 from matchad.errors import counted, listing
+from matchad.notes import Note
 from matchad.report import changes, figures
 from matchad.report.page import Plot, Section
 from matchad.report.summary import describe_cohort, kappa_span, score_table, stage_table
@@ -37,8 +38,6 @@ def score_sentences(scores: Mapping[str, "Scores"], logistic: Mapping[str, "Scor
             if name in logistic:
                 sentence += f", against {number(logistic[name].kappa, 2)} for logistic regression"
             sentence += "." if said else ". Chance gives 0, and full agreement 1."
-            if scored.intervals["kappa"][0] <= 0:
-                sentence += " This cannot be told from chance."
         said.append(sentence)
     return said
 
@@ -56,10 +55,14 @@ def change_sentences(shifts: pd.DataFrame) -> list[str]:
     return said
 
 
-def account_section(cohort: Cohort, notes: Sequence[str]) -> Section:
-    """The cohort's size and stages, and the notes on its rows and columns."""
+def account_section(cohort: Cohort, flags: Sequence[str], notes: Sequence[Note]) -> Section:
+    """The cohort's size and stages, and the notes on its rows and columns but for warnings."""
     size, stages, *blocks = describe_cohort(cohort)
-    return Section("The rows", [f"{size} {stages}"], [*blocks, *cohort.account.sentences, *notes])
+    of_rows, of_fit = (
+        [note.sentence() for note in each if note.level != "warning"]
+        for each in (cohort.account.in_order, notes)
+    )
+    return Section("The rows", [f"{size} {stages}"], [*blocks, *of_rows, *flags, *of_fit])
 
 
 def scores_section(

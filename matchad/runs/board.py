@@ -15,7 +15,7 @@ def log_results(logger: TensorBoardLogger, result: FitResult) -> None:
         figure = confusion_figure(scores.confusion, names, name.replace("_", " ").capitalize())
         writer.add_figure(f"confusion/{name}", figure, close=False)
     if len(points := model.landmarks.embedding):
-        stage = model.postprocessor(model.landmarks.probabilities).stage.numpy()
+        stage = model.landmark_stages
         writer.add_figure("landmarks", landmark_figure(points.numpy(), stage, names), close=False)
     kappas = {
         f"final_kappa/{name}": s.kappa for name, s in result.scores.items() if s.kappa is not None

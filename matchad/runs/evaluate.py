@@ -9,6 +9,7 @@ from matchad.evaluation.plan import Plan
 from matchad.evaluation.reference import logistic_scores
 from matchad.evaluation.results import Evaluation, tabulate
 from matchad.evaluation.runner import run_trials
+from matchad.notes import Note, warnings_in
 from matchad.report.comparison import comparison_section
 from matchad.report.findings import Findings, findings
 from matchad.report.methods import evaluation_methods
@@ -29,8 +30,11 @@ def evaluate(plan: Plan, folder: RunFolder, *, jobs: int, cluster: str | None) -
     return result
 
 
-def report_evaluation(plan: Plan, result: Evaluation, folder: RunFolder) -> None:
-    """The comparison, and the analyses of one more fit of ``--method`` on the first feature set."""
+def report_evaluation(plan: Plan, result: Evaluation, folder: RunFolder) -> list[str]:
+    """The comparison, and the analyses of one more fit of ``--method`` on the first feature set.
+
+    Returns the warnings that only that fit has.
+    """
     settings = plan.settings
     found = findings_of(plan, result)
     features, columns = next(iter(plan.feature_sets.items()))
@@ -47,18 +51,31 @@ def report_evaluation(plan: Plan, result: Evaluation, folder: RunFolder) -> None
     )
     rest.insert(0, replace(scores, paragraphs=[source, *scores.paragraphs]))
     said = [f"{part.title}. {' '.join(part.sentences())}" for part in found]
-    said += report.shift_sentences(whole)
-    if settings.shuffle_labels:
-        said.insert(0, "This is a control: the labels were shuffled, so nothing should be found.")
-    if len(failed := result.failures["method"].unique()):
-        said.append(f"Left out wherever one of their fits failed: {', '.join(failed)}.")
+    further = warnings_in(whole.notes)
     sets = list(result.scores["features"].unique())
     compared = [comparison_section(part, sets.index(part.features)) for part in found]
     draws = int(result.scores["draws"].max())
     budgets = list(result.scores["budget"].unique())
     methods = report.methods_section(whole, evaluation_methods(settings, draws, budgets))
-    parts = [report.answer_section(said, analysis), account, *compared, *rest, methods]
+    parts = [
+        report.answer_section([*warnings_of(plan, result), *further], said, analysis),
+        account,
+        *compared,
+        *rest,
+        methods,
+    ]
     report.write_report(parts, folder)
+    return further
+
+
+def warnings_of(plan: Plan, result: Evaluation) -> list[str]:
+    """Whatever makes the comparison suspect."""
+    notes = list(plan.cohort.account.notes)
+    if plan.settings.shuffle_labels:
+        notes.append(Note("shuffled"))
+    if failed := result.failures["method"].unique().tolist():
+        notes.append(Note("failed_fits", {"methods": failed}))
+    return warnings_in(notes)
 
 
 def findings_of(plan: Plan, result: Evaluation) -> list[Findings]:

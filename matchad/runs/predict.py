@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from matchad.cohort.names import match, require
@@ -17,6 +18,8 @@ from matchad.notes import Account
 from matchad.runs.folder import RunFolder
 from matchad.runs.tables import csv_writer, header_line
 from matchad.settings import PredictSettings
+
+_SAMPLE_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,13 @@ def predict(
     from matchad.inference.model_file import load_model
     from matchad.inference.predictions import flag_sentences, stage_sentence
 
-    model = load_model(model_path)
-    account = Account()
+    model = load_model(model_path).with_missing_codes(settings.missing)
+    account = Account(model.notes)
     tally = Counter[int | str]()
-    given = settings.model_dump(exclude_none=True, exclude={"any_units"})
+    given = settings.model_dump(exclude_none=True, exclude={"any_units", "missing"})
     needed = model.schema.needed
+    sample = pd.DataFrame()
+    rng = np.random.default_rng(0)
     with (
         csv_writer(out, 8) as append,
         csv_writer(explain, 4) if explain else nullcontext() as append_values,
@@ -78,8 +83,12 @@ def predict(
 
                 values = shapley.explain(model, table.frame, check_units=False)
                 append_values(pd.concat([result["id"], values.set_axis(result.index)], axis=1))
+            account.add(*predictions.notes)
             tally.update(predictions.tally())
+            sample = _keep_sample(sample, table.frame, rng)
             account.add(*(note for note in table.account.notes if note.level != "left_out"))
+        # Before the output replaces any file, and for the whole table, however it is sorted.
+        account.add(*model.check_shifts(sample, refuse=not settings.any_units))
 
     columns = table.frame.columns
     unknown = columns.difference(list(match(needed, columns).values()), sort=False)
@@ -87,6 +96,16 @@ def predict(
     if (run := RunFolder(model_path.parent)).trained_on(data):
         account.note("training_data", file=str(run.predictions))
     return Staged(account, [stage_sentence(tally, model.stages), *flag_sentences(tally)])
+
+
+def _keep_sample(
+    sample: pd.DataFrame, frame: pd.DataFrame, rng: np.random.Generator
+) -> pd.DataFrame:
+    """A uniform sample of all rows so far: those with the lowest random index."""
+    keys = rng.random(len(frame))
+    lowest = np.argsort(keys)[:_SAMPLE_ROWS]
+    rows = frame.iloc[lowest].set_axis(keys[lowest])
+    return pd.concat([sample, rows]).sort_index().head(_SAMPLE_ROWS)
 
 
 def _refuse_to_overwrite(out: Path, columns: list[str] | None, data: Sequence[Path]) -> None:

@@ -1,15 +1,16 @@
 """``matchad prepare`` as a function: write the joined table. It never imports torch."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from matchad.cohort.cohort import note_blanks, usable_columns
+from matchad.cohort.cohort import usable_columns
 from matchad.cohort.meta import KEY_ROLES, Role
 from matchad.cohort.read import read_table
 from matchad.cohort.readers.formats import find_files
 from matchad.cohort.readers.prepared import Description, description_path
-from matchad.cohort.stages import UNLABELLED, Stages, read_stages
+from matchad.cohort.stages import UNLABELLED, Stages
 from matchad.cohort.table import Table
 from matchad.errors import InputError, listing
 from matchad.files import check_writable
@@ -34,9 +35,12 @@ def prepare(settings: DataSettings, out: Path) -> tuple[Table, Stages]:
         )
     check_writable(out.parent)
     table = read_table(settings.data, settings.reading)
-    stages, labels = read_stages(table.labels, table.settings.stages)
-    note_blanks(table, labels)
-    table.frame = usable_columns(table, stages, labels)
+    stages, labels = table.read_stages()
+    table.frame, codes = usable_columns(table, stages, labels)
+    # A model that is trained on this table will meet the same codes in new files.
+    by_column = {name: own for name, own in codes.by_column.items() if name in table.frame}
+    missing = replace(codes, by_column=by_column).entries
+    table.settings = table.settings.model_copy(update={"missing": missing})
     table.blocks = {name: block for name, block in table.blocks.items() if name in table.frame}
     table.meta["label"] = pd.Series(stages.decode(labels), table.meta.index).where(
         labels != UNLABELLED

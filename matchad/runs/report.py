@@ -48,10 +48,9 @@ def fit_sections(
     bins = reliability(
         result.predictions.probabilities.numpy()[scored], cohort.labels[scored], names
     )
-    stage = model.postprocessor(model.landmarks.probabilities).stage.numpy()
-    notes = [note.sentence() for note in result.notes if note.code != "covariate_shift"]
+    stage = model.landmark_stages
     return [
-        sections.account_section(cohort, [*result.predictions.flag_sentences(), *notes]),
+        sections.account_section(cohort, result.predictions.flag_sentences(), result.notes),
         sections.scores_section(result.scores, baselines),
         sections.calibration_section(bins, names, result.scores["out_of_fold"]),
         sections.embedding_section(model.landmarks.embedding.numpy(), stage, names),
@@ -61,15 +60,11 @@ def fit_sections(
     ]
 
 
-def shift_sentences(result: FitResult) -> list[str]:
-    """A sentence, if the unlabelled subjects differ clearly from the labelled ones."""
-    return [note.sentence() for note in result.notes if note.code == "covariate_shift"]
-
-
-def answer_section(findings: Sequence[str], analysis: Analysis) -> Section:
-    """The first section: the ``findings``, and the largest changes between stages."""
+def answer_section(warnings: Sequence[str], findings: Sequence[str], analysis: Analysis) -> Section:
+    """The first section: the ``warnings``, the ``findings``, and the largest changes."""
     changes = " ".join(sections.change_sentences(analysis.progression.shifts))
-    return Section("In short", [*findings, *filter(None, [changes]), sections.CAUTION])
+    paragraphs = [*findings, *filter(None, [changes]), sections.CAUTION]
+    return Section("In short", paragraphs, warnings=warnings)
 
 
 def methods_section(result: FitResult, *more: str) -> Section:

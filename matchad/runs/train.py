@@ -74,6 +74,7 @@ def train(
     }
     stages = {"stages": result.model.stages.names, "ordered": result.model.stages.ordered}
     notes = {
+        "warnings": result.warnings,
         "notes": [note.sentence() for note in result.notes],
         "note_records": [note.record() for note in result.notes],
     }
@@ -88,10 +89,9 @@ def report_training(trained: Trained, folder: RunFolder) -> None:
     findings = [
         result.predictions.stage_sentence(),
         *score_sentences(result.scores, trained.logistic),
-        *report.shift_sentences(result),
     ]
     sections = [
-        report.answer_section(findings, analysis),
+        report.answer_section(result.warnings, findings, analysis),
         *report.fit_sections(result, analysis, trained.baselines),
         report.methods_section(result),
     ]

@@ -1,6 +1,4 @@
-"""Fitting the parts of a ``Postprocessor`` to out-of-fold probabilities."""
-
-import math
+"""Fitting the calibration and the decision rule to out-of-fold probabilities."""
 
 import numpy as np
 import torch
@@ -65,21 +63,3 @@ def fit_decision(proba: Tensor, counts: Tensor, goal: Goal) -> Decision:
         kappa = ((agreement - chance) / (1 - chance).clamp_min(1e-9)).clamp(0, 1)
         decision = Decision(offset=barred + (1 - kappa) * class_prior, class_weight=ones)
     return decision
-
-
-def fit_mondrian_thresholds(
-    proba: Tensor, labels: Tensor, subjects: Tensor, coverage: float
-) -> Tensor:
-    """For each stage, the conformal quantile of its own rows' probabilities (Vovk 2012).
-
-    With n subjects, the ``floor((n + 1) (1 - coverage))``-th lowest leaves a new one below it at
-    most ``1 - coverage`` of the time. A stage too rare for that gets 0, and is always included.
-    """
-    thresholds = proba.new_zeros(proba.shape[1])
-    for stage in range(len(thresholds)):
-        scores = proba[labels == stage, stage]
-        n_subjects = len(subjects[labels == stage].unique())
-        if rank := math.floor((n_subjects + 1) * (1 - coverage) + 1e-9):
-            row_rank = min(len(scores), rank * len(scores) // n_subjects)
-            thresholds[stage] = scores.kthvalue(row_rank).values
-    return thresholds

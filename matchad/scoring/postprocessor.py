@@ -5,6 +5,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
+
+from matchad.features.applicability import Applicability
+from matchad.scoring.conformal import ConformalSets
 
 MIN_PROBABILITY = 1e-12
 
@@ -50,19 +54,40 @@ class Postprocessor:
     All are fixed in training, so no row's answer depends on another row.
     """
 
+    class_prior: Tensor
+    discounts: bool
+    """Whether probabilities widen as sets do. Without calibration they stay as they came."""
     calibration: Calibration
     decision: Decision
-    conformal_thresholds: Tensor
-    """[n_stages]: the probability from which each stage enters a set."""
+    conformal: ConformalSets
     ordered: bool
 
-    def __call__(self, uncalibrated_proba: Tensor) -> CalibratedPrediction:
-        proba = self.calibration(uncalibrated_proba)
+    def probabilities(self, uncalibrated_proba: Tensor, rows: Applicability) -> Tensor:
+        """Calibrated, and nearer to the class prior where the model applies less."""
+        if self.discounts:
+            uncalibrated_proba = discounted(uncalibrated_proba, self.class_prior, rows)
+        return self.calibration(uncalibrated_proba)
+
+    def __call__(self, uncalibrated_proba: Tensor, rows: Applicability) -> CalibratedPrediction:
+        widened = self.calibration(discounted(uncalibrated_proba, self.class_prior, rows))
+        proba = widened if self.discounts else self.calibration(uncalibrated_proba)
         stage = self.decision(proba)
-        sets = (proba >= self.conformal_thresholds.to(proba)).scatter_(1, stage[:, None], True)
+        sets = self.conformal(widened, rows).scatter_(1, stage[:, None], True)
+        wider = torch.ones_like(sets)
         if self.ordered:  # a run of neighbours
             sets = (sets.cumsum(1) > 0) & (sets.flip(1).cumsum(1).flip(1) > 0)
+            padded = pad(sets, (1, 1))
+            wider = padded[:, :-2] | sets | padded[:, 2:]
+        # No labelled row vouches for the set of a row that is unlike them all.
+        sets = torch.where(rows.is_unlike_labelled[:, None], wider, sets)
         return CalibratedPrediction(proba, stage, sets)
+
+
+def discounted(proba: Tensor, class_prior: Tensor, rows: Applicability) -> Tensor:
+    """``proba`` with each row's likelihood raised to its ``discount`` (a power posterior)."""
+    log_prior = class_prior.log().to(proba)
+    log_likelihood = proba.clamp_min(MIN_PROBABILITY).log() - log_prior
+    return (log_prior + rows.discount.to(proba) * log_likelihood).softmax(-1)
 
 
 def severity(proba: Tensor) -> Tensor:

@@ -13,12 +13,13 @@ from matchad.settings.commands import (
     TrainSettings,
 )
 from matchad.settings.evaluation import PAPER_GRIDS, EvaluateSettings, Protocol
-from matchad.settings.model import METHODS, MIN_SUBJECTS, ModelSettings
+from matchad.settings.model import METHODS, MIN_SUBJECTS, MIN_SUBJECTS_TO_SHARE, ModelSettings
 
 __all__ = [
     "DEFAULT_BLOCKS",
     "METHODS",
     "MIN_SUBJECTS",
+    "MIN_SUBJECTS_TO_SHARE",
     "OTHER",
     "PAPER_GRIDS",
     "DataSettings",

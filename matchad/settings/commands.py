@@ -121,6 +121,9 @@ class ReadSettings(Settings):
     """columns to use although they would be left out"""
     categorical: Names = ()
     """columns to read as categories although they hold numbers"""
+    missing: Names = ()
+    """codes that mean missing, as CODE or COLUMN=CODE, beside the usual ones such as -4 and 999;
+    none keeps those as values"""
     visits: Literal["first", "all"] | None = None
     """first for one row per person, or all. By default first for NACC, and otherwise all"""
     window: int = Field(183, ge=0, le=36500)
@@ -162,8 +165,10 @@ class PredictSettings(Settings):
     """column to copy into 'given'; it never affects a stage"""
     visits: Literal["first", "all"] | None = None
     """first for one row per person, or all. By default as in training"""
+    missing: Names = ()
+    """further codes that mean missing, as CODE or COLUMN=CODE"""
     any_units: bool = False
-    """accept a column whose values are far larger or smaller than in training"""
+    """accept a column that is in other units than in training, or has shifted as a whole"""
 
 
 class SimulateSettings(Settings):

@@ -7,7 +7,9 @@ from pydantic import Field, model_validator
 from matchad.settings.base import Settings, Widths
 
 MIN_SUBJECTS = 5
-"""Fewest subjects behind any landmark or category name that a saved model keeps."""
+"""Fewest subjects behind any statistic or category name that a saved model keeps."""
+MIN_SUBJECTS_TO_SHARE = 20
+"""Fewest subjects in a cohort whose saved model may be passed on."""
 
 ScalingRecipe = Literal["soft", "robust"]
 Goal = Literal["kappa", "accuracy", "balanced_accuracy"]

@@ -55,7 +55,7 @@ class Transduction:
             self.data,
             self.outputs,
             classifier=self.module.classifier(),
-            postprocessor=self.cross_fitted.postprocessor,
+            cross_fitted=self.cross_fitted,
             hyper_parameters=dict(self.module.hparams),
         )
 

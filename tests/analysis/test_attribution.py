@@ -29,9 +29,9 @@ def test_values_approach_the_exact_ones_and_sum_to_the_severity(planted, quick):
     for order in permutations(columns):
         present = torch.zeros(6)
         for name in order:
-            before = trained.probabilities(rows * present)
+            before = trained.probabilities(rows * present, rows.isnan())
             present[columns[name]] = 1
-            gain = trained.probabilities(rows * present) - before
+            gain = trained.probabilities(rows * present, rows.isnan()) - before
             exact[name] += gain.numpy() @ [0, 1, 2] / 24
     np.testing.assert_allclose(ours.sum(axis=1), exact.sum(axis=1), atol=1e-3)
     assert (ours - exact).abs().to_numpy().sum() < 0.25 * exact.abs().to_numpy().sum()

@@ -9,6 +9,7 @@ import pytest
 from sklearn.metrics import cohen_kappa_score
 
 from matchad import InputError, MatchAD
+from matchad.cohort.arrays import cohort_of
 from matchad.cohort.leakage import _kappa
 from matchad.cohort.simulate.table import simulate_table
 
@@ -30,13 +31,70 @@ def test_text_that_splits_a_boundary_is_left_out_and_a_number_is_named(prepare, 
     assert "Group" in prepare({"t.csv": table.to_csv(index=False)}, "--keep", "Group").table
 
 
-@pytest.mark.parametrize(("people", "found"), [(9, False), (10, True)])
-def test_it_takes_ten_subjects_a_side(prepare, people, found):
-    ill = np.arange(40).repeat(3) < people
-    table = pd.DataFrame(
-        {"subject": np.arange(40).repeat(3), "label": ill * 1, "ward": np.where(ill, "a", "b")}
-    )
-    assert ("ward" not in prepare({"t.csv": table.to_csv(index=False)}).table) == found
+RECODINGS = {
+    "a number": lambda y: y,
+    "in another order": lambda y: np.array([20, 5, 10])[y],
+    "a finer scale": lambda y: np.where(y == 2, 1 + np.arange(len(y)) % 2, y / 2),
+    "the middle stage": lambda y: 1 * (y == 1),
+    "with mistakes": lambda y: np.where(np.arange(len(y)) % 50, y, 2 - y),
+    "many codes": lambda y: 3 * np.random.default_rng(0).integers(8, size=len(y)) + (y + 1) % 3,
+}
+
+
+@pytest.mark.parametrize("recode", RECODINGS.values(), ids=RECODINGS)
+def test_a_recoded_label_is_left_out_unless_kept(staged, recode):
+    x, y = staged(400)
+    x["group"] = recode(y)
+    assert "group" not in cohort_of(x, y).schema.columns
+    assert "group" in cohort_of(x, y, keep=["group"]).schema.columns
+
+
+@pytest.mark.parametrize("codes", [["a", "b", "c"], [3, 1, 2]])
+def test_a_recoding_is_found_from_sixteen_labels(staged, codes):
+    x, y = staged(200)
+    y[16:] = -1
+    x["group"] = pd.Series(np.array(codes)[y]).where(y >= 0)
+    assert "group" not in cohort_of(x, y).schema.columns
+
+
+def test_strong_true_markers_stay(staged):
+    x, y = staged(400)
+    rng = np.random.default_rng(1)
+    x["assay"] = 8 * y + rng.normal(size=400)
+    x["recall"] = (9 - 4 * y + rng.normal(0, 0.8, 400)).round().clip(0, 10)
+    x["amyloid_positive"] = 1 * ((y > 0) ^ (rng.random(400) < 0.08))
+    x["volume"] = (4000 - 900 * y + rng.normal(0, 200, 400)).round()
+    x["time_to_complete"] = x["assay"] + rng.normal(size=400)
+    assert cohort_of(x, y).schema.columns == list(x)
+
+
+def test_a_sign_that_matches_two_labels_by_chance_stays(staged):
+    x, y = staged(200)
+    y = np.r_[np.zeros(20, int), 1, 1, np.full(178, -1)]
+    signs = 1 * (np.random.default_rng(0).random((200, 30)) < 0.2)
+    signs[:22, 0] = y[:22]
+    x = x.join(pd.DataFrame(signs).add_prefix("sign"))
+    assert "sign0" in cohort_of(x, y).schema.columns
+
+
+@pytest.mark.parametrize("name", ["scan_no", "SampleNumber", "accession", "k"])
+def test_a_serial_number_that_follows_recruitment_is_left_out(staged, name):
+    x, y = staged(300)
+    rng = np.random.default_rng(0)
+    numbers = rng.choice(1500, 300, replace=name != "k")  # without a usual name, none repeats
+    x[name] = 1000 + np.sort(numbers)[y.argsort().argsort()]
+    assert name not in cohort_of(x, y).schema.columns
+
+
+@pytest.mark.parametrize(
+    "name", ["years_to_dementia", "MonthsUntilConversion", "age at onset", "next_mmse", "died"]
+)
+def test_the_future_is_left_out_unless_kept(staged, prepare, name):
+    x, y = staged(100)
+    x = x.rename(columns={"f0": name})
+    files = {"t.csv": x.assign(label=y).to_csv(index=False)}
+    assert name not in prepare(files).table and name not in cohort_of(x, y).schema.columns
+    assert name in prepare(files, "--keep", name).table
 
 
 @pytest.mark.parametrize("ordered", [True, False])

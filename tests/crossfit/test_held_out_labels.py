@@ -39,7 +39,9 @@ def test_visits_of_one_person_cannot_vouch_for_each_other(quick):
     person = np.arange(200).repeat(5)
     x = rng.normal(size=(200, 20))[person] + rng.normal(0, 0.01, (1000, 20))
     y = rng.integers(2, size=200)[person]
-    grouped, leaky = (MatchAD(**quick).fit(x, y, groups).metrics_ for groups in (person, None))
+    grouped, leaky = (
+        MatchAD(**quick).fit(x, y, groups).metrics_ for groups in (person, np.arange(1000))
+    )
     assert abs(grouped["out_of_fold"]["kappa"]) < 0.2  # chance has a standard deviation near 0.08
     assert leaky["out_of_fold"]["kappa"] > 0.5
 

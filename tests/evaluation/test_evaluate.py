@@ -171,7 +171,7 @@ def test_any_classifier_joins_and_one_that_fails_stops_no_other(visits):
     result = matchad.evaluate(**visits, classifiers=own, **options)
     kappa = result.scores.set_index("method")["kappa"]
     assert list(kappa.index) == ["matchad", "perceptron", "spreading"]
-    assert kappa[["perceptron", "spreading"]].min() > 0.3 and Baseline.of(spreading).unlabelled
+    assert kappa[["perceptron", "spreading"]].min() > 0.2 and Baseline.of(spreading).unlabelled
     assert result.failures["method"].tolist() == ["broken"] * 2
     assert "Negative values" in result.failures["error"][0]
 

@@ -5,6 +5,7 @@ import torch
 from sklearn.impute import KNNImputer
 from sklearn.preprocessing import RobustScaler
 
+from matchad.cohort.missing_codes import MissingCodes
 from matchad.cohort.schema import infer_schema
 from matchad.features import covariance
 from matchad.features import impute as imputation
@@ -27,9 +28,15 @@ def gappy():
     return x
 
 
+def features_of(x, subjects):
+    frame = pd.DataFrame(x).add_prefix("x")
+    options = {"names_in": [], "assay_columns": {}, "codes": MissingCodes(usual=False)}
+    return infer_schema(frame, subjects, Account(), **options)[1]
+
+
 def prepare(x, generator, **settings):
     subjects = np.arange(len(x))
-    _, features = infer_schema(pd.DataFrame(x).add_prefix("x"), subjects, [], {}, Account())
+    features = features_of(x, subjects)
     return fit_preprocessor(features, subjects, PreprocessSettings(**settings), generator)
 
 
@@ -45,7 +52,10 @@ def test_refilling_converges_to_the_conditional_mean(generator, monkeypatch):
     monkeypatch.setattr(covariance, "_STEPS", 2000)
     rng = np.random.default_rng(0)
     x = rng.normal(size=(50, 5)) @ rng.normal(size=(5, 5)) + 3
-    mean, sigma = x.mean(0), np.cov(x.T, bias=True) + 0.1 * np.eye(5)
+    mean = x.mean(0)
+    length = np.linalg.norm(x - mean, axis=1, keepdims=True)
+    shortened = (x - mean) * np.minimum(1, np.sort(length, axis=0)[-5] / length)
+    sigma = shortened.T @ shortened / 50 + 0.1 * np.eye(5)
     expected = mean[:2] + (x - mean)[:, 2:] @ np.linalg.solve(sigma[2:, 2:], sigma[2:, :2])
     rows, missing = torch.tensor(x), (torch.arange(5) < 2).expand(50, 5)
     gaussian = covariance.fit_gaussian(rows, torch.zeros_like(missing), 5, generator)
@@ -70,7 +80,7 @@ def test_a_rare_panel_is_filled_along_its_own_factor(generator):
 def test_the_kept_axes_span_no_subjects_row(people, generator):
     x = np.random.default_rng(0).normal(size=(people, 100)).repeat(5, axis=0)
     subjects = np.arange(people).repeat(5)
-    _, features = infer_schema(pd.DataFrame(x).add_prefix("x"), subjects, [], {}, Account())
+    features = features_of(x, subjects)
     preprocessor, _ = fit_preprocessor(features, subjects, PreprocessSettings(), generator)
     assert preprocessor.steps[2].gaussian.axes.shape == (100, people // 5)
 
@@ -81,8 +91,8 @@ def test_the_papers_pipeline_equals_scikit_learn(gappy, generator):
 
 
 def test_soft_scaling_by_hand(generator):
-    x = np.array([[0.0, 0], [1, 0], [2, 0], [3, 0], [1000, 5000]])
-    v = np.c_[(x[:, 0] - 2) / (2 / 1.349), x[:, 1] / 2000]
+    x = np.c_[np.r_[np.arange(40), 1000], np.r_[np.zeros(36), np.full(5, 5000)]]
+    v = np.c_[(x[:, 0] - 20) / (20 / 1.349), x[:, 1] / x[:, 1].std()]
     v = v / np.sqrt(1 + (v / 3) ** 2)
     np.testing.assert_allclose(prepare(x, generator)[1].x, (v - v.mean(0)) / v.std(0), atol=1e-6)
 

@@ -1,5 +1,6 @@
 """A saved model, a report and a log give away no subject."""
 
+import gzip
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,11 @@ import torch
 
 from matchad import MatchAD
 from matchad.cohort.simulate.table import simulate_table
+from matchad.prior.forest import fit_forest
+from matchad.prior.pooled import random_fourier_features
 from matchad.settings import METHODS
+
+BRIEF = {"rounds": 1, "steps": 5, "folds": 2}
 
 
 def tensors(value):
@@ -54,3 +59,134 @@ def test_under_five_subjects_there_are_no_landmarks(quick):
         == 0
     )
     np.testing.assert_allclose(model.predict_proba([[0, np.nan, 1]]).sum(), 1)
+
+
+def rows_and_landmarks(model, x):
+    """The rows of ``x`` and the imputer's landmarks, as the networks take them."""
+    *_, imputer, scaler, _ = model.preprocessor.steps
+    rows = model.preprocessor(model.schema.transform(x).frame).x
+    return rows, scaler(imputer.donors.double())
+
+
+def errors(rows, guesses):
+    """For each row, the root mean squared error of the best guess."""
+    return torch.cdist(rows, guesses.double()).amin(1) / rows.shape[1] ** 0.5
+
+
+def invert_kernel(model, stage, n_rows, n_steps=600):
+    """Fit the rows whose random features, summed, give the kernel model's weights."""
+    prior = model.classifier.prior
+    weights = model.supervised_steps[0].weights[0]
+    target = prior.kernel.weights[:, stage, None]
+    pitch = prior.frequencies.abs().sum(0)
+    start = torch.randn(n_rows, len(weights), generator=torch.Generator().manual_seed(0))
+    guesses = (0.3 * start).requires_grad_()
+    optimizer = torch.optim.Adam([guesses])
+    for progress in np.arange(n_steps) / n_steps:
+        optimizer.param_groups[0]["lr"] = 0.1 * (1 - progress)
+        is_slow = (pitch <= pitch.quantile(min(0.98, 0.3 + progress))).repeat(2)
+        basis = random_fourier_features(guesses * weights, prior.frequencies).T[is_slow]
+        fitted = basis @ torch.linalg.lstsq(basis.detach(), target[is_slow]).solution
+        optimizer.zero_grad()
+        ((fitted - target[is_slow]).square().sum() / target.square().sum()).backward()
+        optimizer.step()
+    return guesses.detach()
+
+
+def search_forest(model, stage, n_steps=500):
+    """Anneal toward points that the forest is surest of, which lie in its narrowest leaves."""
+    forest = model.classifier.prior.forest
+    weights = model.supervised_steps[0].weights[0]
+    generator = torch.Generator().manual_seed(0)
+    points = torch.randn(12, len(weights), generator=generator)
+    for step in range(n_steps):
+        moved = points + torch.randn(points.shape, generator=generator) * (
+            torch.rand(points.shape, generator=generator) < 0.2
+        )
+        gain = forest(moved * weights)[:, stage] - forest(points * weights)[:, stage]
+        slack = 0.02 * (1 - step / n_steps) * torch.rand(12, generator=generator).log()
+        points = torch.where((gain >= slack)[:, None], moved.clamp(-3, 3), points)
+    return points
+
+
+def test_the_kernel_model_gives_back_no_labelled_row(staged):
+    x, y = staged(600)
+    given = np.where(np.arange(600) < 40, y, -1)
+    model = MatchAD(settings=BRIEF).fit(x, given).model_
+    rows, landmarks = rows_and_landmarks(model, x[given == 2])
+    found = errors(rows, invert_kernel(model, 2, len(rows)))
+    assert found.mean() > errors(rows, landmarks).mean() and found.min() > 0.3
+
+
+def test_the_saved_forest_was_grown_on_no_subjects_row(staged, monkeypatch):
+    grown_on = []
+
+    def spy(x, *arguments, **options):
+        grown_on.append(x)
+        return fit_forest(x, *arguments, **options)
+
+    monkeypatch.setattr("matchad.prior.condensed.fit_forest", spy)
+    x, y = staged(100)
+    model = MatchAD(settings=BRIEF).fit(x, y).model_
+    rows, _ = rows_and_landmarks(model, x)
+    (swapped,) = grown_on
+    unweighted = swapped / model.supervised_steps[0].weights[0]
+    n_shared_values = torch.isclose(rows[:, None], unweighted.double(), atol=1e-4).sum(2)
+    assert n_shared_values.sum(1).min() >= 10  # every value is there
+    assert n_shared_values.amax(1).float().mean() < 4.5  # but no row holds half of a subject's
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_stored_part_describes_the_only_subject_of_a_stage(staged, seed):
+    x, y = staged(60, seed, shares=(0.5, 0.5, 0))
+    y[0] = 2
+    x.iloc[0] += 15 * np.random.default_rng(seed).choice([-1, 1], 10)
+    model = MatchAD(settings=BRIEF).fit(x, y).model_
+    row, landmarks = rows_and_landmarks(model, x[:1])
+    slopes = model.classifier.prior.linear.weights.T * model.supervised_steps[0].weights
+    direction = torch.nn.functional.normalize(slopes.double())
+    guesses = {
+        "kernel": invert_kernel(model, 2, 1, 200),
+        "forest": search_forest(model, 2, 200),
+        "stage means": model.domain.stage_means,
+        "linear weights": direction @ row.T * direction,  # at the length that suits it best
+        "case mix": model.case_mix.stage_offsets,
+    }
+    floor = 0.9 * errors(row, landmarks).item()
+    assert {name for name, guess in guesses.items() if errors(row, guess) < floor} == set()
+
+
+def test_a_column_that_two_subjects_have_leaves_no_trace(staged):
+    x, y = staged(15)
+    x.loc[:1, "viral_load"] = [12345.6, 23456.7]
+    assert "viral_load" not in MatchAD(settings=BRIEF).fit(x, y).model_.schema.columns
+
+
+def test_no_column_statistic_is_one_subjects_value(staged):
+    x, y = staged(41)
+    x += np.random.default_rng(0).random(x.shape)
+    x.loc[6:, "f9"] = np.nan
+    x["dose"] = np.r_[77.7, np.zeros(40)]
+    MatchAD(settings=BRIEF).fit(x, y).save("model.ckpt")
+    content = torch.load("model.ckpt", weights_only=True)["model"]
+    stored = torch.cat([values.double().flatten() for values in tensors(content["preprocessor"])])
+    own = torch.tensor(x.to_numpy()).flatten()
+    assert not torch.isclose(stored[:, None], own[own > 0], rtol=1e-9).any()
+    assert "dose" not in content["schema"]["columns"]
+
+
+@pytest.mark.parametrize("n", [19, 20])
+def test_a_model_of_a_tiny_cohort_says_that_it_must_not_be_shared(cli, staged, n):
+    x, y = staged(n)
+    x.assign(label=y).to_csv("t.csv", index=False)
+    outputs = [cli("train", "t.csv", "--out", "run").out, cli("predict", "run", "t.csv").out]
+    outputs.append(" ".join(MatchAD.load("run").notes_))
+    assert ["Do not share this model" in output for output in outputs] == [n < 20] * 3
+
+
+def test_a_model_of_format_1_says_so_even_when_saved_again():
+    stored = Path(__file__).parents[1] / "models/1/matchad.ckpt.gz"
+    Path("old.ckpt").write_bytes(gzip.decompress(stored.read_bytes()))
+    with pytest.warns(UserWarning, match="Do not share"):
+        MatchAD.load("old.ckpt").save("new.ckpt")
+    assert "Do not share" in MatchAD.load("new.ckpt").notes_[0]

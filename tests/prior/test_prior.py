@@ -12,7 +12,7 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from matchad.features.supervised import feature_weights
 from matchad.prior import pooled as prior
 from matchad.prior.forest import fit_forest
-from matchad.prior.linear import Denoised
+from matchad.prior.linear import Denoiser
 from matchad.prior.ridge import SubjectMeans, fit_ridge
 
 
@@ -57,21 +57,24 @@ def test_random_waves_approximate_the_laplace_kernel(generator):
     assert (angles.cos().mean(-1) - torch.exp(-torch.cdist(x, x, p=1))).abs().max() < 0.08
 
 
-def fitted(x, labels, stages, ordered=True):
-    """The prior for the first rows' ``labels``, and the weighted features that it takes."""
-    generator, rows = torch.Generator().manual_seed(0), torch.arange(len(labels))
-    weights = feature_weights(x[rows], torch.eye(stages)[labels])
-    cohort, frequencies = Denoised.of(x, generator), prior.random_frequencies(x.shape[1], generator)
-    fit = prior.PriorFitter(
-        cohort=cohort,
-        x_hot_deck=x,
-        subjects=torch.arange(len(x)),
-        frequencies=frequencies,
-        n_stages=stages,
+def prior_fitter(x, n_stages, ordered=True):
+    generator = torch.Generator().manual_seed(0)
+    return prior.PriorFitter(
+        denoiser=Denoiser.of(x, generator),
+        frequencies=prior.random_frequencies(x.shape[1], generator),
+        n_stages=n_stages,
         ordered=ordered,
         weighted=True,
     )
-    return fit(rows, labels, weights, generator), x * weights
+
+
+def fitted(x, labels, stages, ordered=True):
+    """The prior for the first rows' ``labels``, and the weighted features that it takes."""
+    rows = torch.arange(len(labels))
+    weights = feature_weights(x[rows], torch.eye(stages)[labels])
+    labelled = prior.Labelled(x[rows], x[rows], labels, rows)
+    generator = torch.Generator().manual_seed(0)
+    return prior_fitter(x, stages, ordered)(labelled, weights, generator), x * weights
 
 
 def test_denoising_moves_each_feature_toward_its_ridge_fit_on_the_others(generator):
@@ -80,15 +83,15 @@ def test_denoising_moves_each_feature_toward_its_ridge_fit_on_the_others(generat
     x -= x.mean(0)
     others = [np.delete(x, j, axis=1) for j in range(6)]
     fits = np.column_stack([Ridge(30).fit(o, x[:, j]).predict(o) for j, o in enumerate(others)])
-    cohort = Denoised.of(torch.tensor(x), generator)
-    np.testing.assert_allclose(cohort.denoised, 0.4 * x + 0.6 * fits, atol=1e-8)
+    rows = torch.tensor(x)
+    denoiser = Denoiser.of(rows, generator)
+    np.testing.assert_allclose(denoiser(rows), 0.4 * x + 0.6 * fits, atol=1e-8)
 
-    rows, target = torch.arange(60) < 20, torch.tensor(rng.normal(size=(20, 2)))
-    folded, direct = (
-        cohort.fit(rows, target, SubjectMeans.of(*[torch.arange(20)] * 2), weighted=False)[0],
-        fit_ridge(cohort.denoised[rows], target)[0],
-    )
-    torch.testing.assert_close(folded(cohort.x), direct(cohort.denoised))
+    target = torch.tensor(rng.normal(size=(20, 2)))
+    each_alone = SubjectMeans.of(*[torch.arange(20)] * 2)
+    folded = denoiser.fit(rows[:20], target, each_alone, weighted=False)[0]
+    direct = fit_ridge(denoiser(rows[:20]), target)[0]
+    torch.testing.assert_close(folded(rows), direct(denoiser(rows)))
 
 
 def test_each_leaf_holds_the_shares_of_several_rows(generator):
@@ -99,6 +102,7 @@ def test_each_leaf_holds_the_shares_of_several_rows(generator):
         subjects=torch.arange(len(x)),
         class_prior=torch.ones(3) / 3,
         feature_probs=torch.ones(4),
+        min_leaf_subjects=3,
         generator=generator,
     )
     expected = np.zeros((90, 3))
@@ -126,6 +130,7 @@ def test_the_forests_left_out_votes_know_no_label(generator):
         subjects=torch.arange(len(x)),
         class_prior=torch.ones(2) / 2,
         feature_probs=torch.ones(5),
+        min_leaf_subjects=3,
         generator=generator,
     )
     assert (forest(x).argmax(1) == labels).float().mean() > 0.75
@@ -178,6 +183,7 @@ def test_repeat_visits_neither_get_a_leaf_of_their_own_nor_vouch_for_each_other(
         subjects=person,
         class_prior=torch.ones(2) / 2,
         feature_probs=torch.ones(4),
+        min_leaf_subjects=3,
         generator=generator,
     )
     assert (votes.argmax(1) == labels).float().mean() == pytest.approx(0.5, abs=0.1)
@@ -193,19 +199,9 @@ def test_copies_of_a_visit_add_no_evidence(generator):
     x, labels = torch.randn(40, 6, generator=generator), torch.arange(40) % 2
     x[:, 0] += labels
     person = torch.arange(40).repeat(4)
-    cohort, frequencies = Denoised.of(x[person], generator), prior.random_frequencies(6, generator)
-    fit = prior.PriorFitter(
-        cohort=cohort,
-        x_hot_deck=x[person],
-        subjects=person,
-        frequencies=frequencies,
-        n_stages=2,
-        ordered=True,
-        weighted=True,
-    )
-    once, often = (
-        fit(torch.arange(n), labels[person[:n]], torch.ones(6), generator) for n in (40, 160)
-    )
+    visits = prior.Labelled(x[person], x[person], labels[person], person)
+    fit = prior_fitter(visits.x, 2)
+    once, often = (fit(visits.take(torch.arange(n)), torch.ones(6), generator) for n in (40, 160))
     for model in "linear", "kernel":
         ours, theirs = (getattr(each, model).weights for each in (often, once))
         torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-3)

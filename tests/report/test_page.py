@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 from html import unescape
@@ -42,6 +43,33 @@ def test_the_page_opens_with_the_answer_and_states_the_runs_own_settings(run):
     assert f"{scores['logistic_regression']['kappa']:.2f} for logistic regression" in answer
     assert text.count("for research") == 1 and "not any person's future" in answer
     assert "with alpha 0.25" in text and "6 joint steps" in text and "Left hippocampus" in text
+
+
+def test_warnings_have_the_same_words_in_the_terminal_the_scores_and_the_page(cli, staged):
+    x, y = staged(200)
+    x["marker"] = 5 * (y == 2) + np.linspace(0, 1, 200)
+    x.loc[100:, "f9"] += 30
+    x.assign(label=np.where(x.index < 100, y, -1)).to_csv("t.csv", index=False)
+    out = cli("train", "t.csv", "--out", "run", report=True).out
+    warnings = json.loads(Path("run/metrics.json").read_text())["warnings"]
+    assert "'marker' alone splits" in warnings[0] and "unlabelled subjects differ" in warnings[1]
+    top = text_of("run").partition("Staged 200 rows")[0]
+    assert all(warning in top and warning in out.partition("Warnings:")[2] for warning in warnings)
+
+
+def test_an_evaluation_names_its_feature_sets_and_compares_them(cli, staged):
+    x, y = staged(500)
+    x.assign(label=y).to_csv("t.csv", index=False)
+    options = ["--methods", "majority", "--budgets", "100%", "--draws", 3, "--jobs", 1]
+    options += ["--model.rounds", 1, "--model.steps", 1, "--feature-sets", "f0+f9,all,noise=f8+f9"]
+    out = cli("evaluate", "t.csv", *options, "--out", "run", report=True).out
+    scores = pd.read_csv("run/scores.csv").query("method == 'matchad'").set_index("features")
+    gains = scores["kappa"] - scores["kappa"]["f0+f9"]
+    np.testing.assert_allclose(scores["kappa_gain"], gains, atol=1e-5)
+    for text in out, text_of("run").partition("The rows")[0]:
+        assert all(f"the feature set '{name}'" in text for name in scores.index)
+        assert f"ahead of 'f0+f9', by difference in kappa: 'all' ({gains['all']:.2f}" in text
+        assert "behind 'f0+f9', by difference in kappa: 'noise'" in text
 
 
 def test_names_stay_text_in_the_page_the_figures_and_the_tables(run):

@@ -161,11 +161,12 @@ def test_sites_are_held_out_whole(cli):
     rng = np.random.default_rng(0)
     site = np.arange(200) // 10
     x = rng.normal(size=(20, 10))[site] + rng.normal(0, 0.1, (200, 10))
-    pd.DataFrame(x).add_prefix("x").assign(label=site % 2, centre=site).to_csv("t.csv", index=False)
-    assert cli("train", "t.csv", "--site", "centre", "--out", "run").code == 0
+    table = pd.DataFrame(x).add_prefix("x").assign(label=site % 2, town=site, id=range(200))
+    table.to_csv("t.csv", index=False)
+    assert cli("train", "t.csv", "--site", "town", "--subject", "id", "--out", "run").code == 0
     metrics = json.loads(Path("run/metrics.json").read_text())
     assert metrics["out_of_fold"]["kappa"] > 0.9 and metrics["sites_held_out"]["kappa"] < 0.4
-    assert "centre" not in json.loads(Path("run/run.json").read_text())["features"]
+    assert "town" not in json.loads(Path("run/run.json").read_text())["features"]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,9 @@ import torch
 from sklearn import metrics
 
 from matchad import InputError, MatchAD
-from matchad.scoring.fitting import fit_calibration, fit_decision, fit_mondrian_thresholds
+from matchad.features.applicability import Applicability
+from matchad.scoring.conformal import ConformalSets
+from matchad.scoring.fitting import fit_calibration, fit_decision
 from matchad.scoring.postprocessor import Calibration, Postprocessor
 
 SHORT = {"rounds": 1, "steps": 3}
@@ -36,15 +38,6 @@ def test_calibration_undoes_a_known_distortion_but_not_on_few_labels(generator):
     assert fit_calibration(raw[:5], labels[:5], "full").inverse_temperature > 0.55
 
 
-@pytest.mark.parametrize(("people", "floor"), [(8, 0), (9, 0.01), (18, 0.01), (19, 0.02)])
-def test_a_floor_is_the_conformal_quantile_and_counts_people(people, floor):
-    p = torch.arange(1, people + 1).double()[:, None].expand(-1, 2) / 100
-    for visits in 1, 3:
-        subjects = torch.arange(people).repeat(visits)
-        floors = fit_mondrian_thresholds(p[subjects], torch.zeros_like(subjects), subjects, 0.9)
-        assert floors.tolist() == [floor, 0]
-
-
 @pytest.mark.parametrize(("ordered", "expected"), [(True, [1, 1, 1, 0]), (False, [1, 0, 1, 0])])
 def test_a_set_holds_the_chosen_stage_and_is_a_run_of_neighbours(ordered, expected):
     p = torch.tensor([[0.6, 0.05, 0.3, 0.05]])
@@ -52,10 +45,16 @@ def test_a_set_holds_the_chosen_stage_and_is_a_run_of_neighbours(ordered, expect
     rule = Postprocessor(
         calibration=Calibration(inverse_temperature=1, bias=torch.zeros(4)),
         decision=decision,
-        conformal_thresholds=torch.tensor([0.9, 0.2, 0.2, 0.2]),
+        class_prior=torch.ones(4) / 4,
+        discounts=True,
+        conformal=ConformalSets(
+            prior_log_odds=torch.zeros(4),
+            mean_evidence=torch.zeros(4),
+            thresholds=torch.tensor([0.9, 0.2, 0.2, 0.2]).logit(),
+        ),
         ordered=ordered,
     )
-    assert rule(p).sets[0].tolist() == expected
+    assert rule(p, Applicability.full(1)).sets[0].tolist() == expected
 
 
 @pytest.mark.parametrize("level", [0.9, 0.7])
@@ -108,10 +107,10 @@ def test_a_label_that_the_model_confidently_contradicts_is_flagged():
     assert flagged[[0, 2]].all() and flagged.sum() <= 4
 
 
-@pytest.mark.parametrize("shift", [0, 1.5])
+@pytest.mark.parametrize("shift", [0, 1.5, np.resize([2.5, -2.5], 300)])
 def test_a_note_says_when_the_unlabelled_subjects_differ(shift):
     x, y = staged(400, 0)
     y[100:] = -1
     x.loc[100:, "c"] -= shift
     notes = [note for note in MatchAD(settings=SHORT).fit(x, y).notes_ if "differ" in note]
-    assert ["most in c." in note for note in notes] == [True] * bool(shift)
+    assert ["most in c." in note for note in notes] == [True] * bool(np.any(shift))

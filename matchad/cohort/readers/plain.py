@@ -1,19 +1,28 @@
 """Tables that follow no dictionary: joined, and screened for what must not be a feature."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from matchad.cohort.meta import covariate_columns
-from matchad.cohort.names import DICTIONARY, bare, block_of, require, usual
+from matchad.cohort.missing_codes import MissingCodes
+from matchad.cohort.names import DICTIONARY, bare, block_of, match, require, usual
 from matchad.cohort.readers import freesurfer
 from matchad.cohort.readers.dictionary import leaks
 from matchad.cohort.readers.join import combine
 from matchad.cohort.readers.pairing import Part
-from matchad.cohort.readers.roles import counts_rows, find_roles, id_columns, read_roles
+from matchad.cohort.readers.roles import (
+    counts_rows,
+    find_roles,
+    id_columns,
+    read_roles,
+    subject_by_structure,
+)
 from matchad.cohort.readers.sheet import UNNAMED, Sheet
+from matchad.cohort.screening import site_columns
 from matchad.cohort.table import Table
 from matchad.cohort.values import ENOUGH_TO_JUDGE
 from matchad.notes import Account
@@ -23,8 +32,13 @@ _USUAL = DICTIONARY["columns"]
 _PATTERNS = DICTIONARY["patterns"]
 
 
-def read_plain(sheets: Sequence[Sheet], settings: ReadSettings, screen: bool) -> Table:
-    """Join the sheets and find the roles. With ``screen``, leave out what must not be a feature."""
+def read_plain(
+    sheets: Sequence[Sheet], settings: ReadSettings, needed: Collection[str] | None
+) -> Table:
+    """Join the sheets and find the roles, for a model with the ``needed`` columns.
+
+    For training, which needs none yet, whatever must not be a feature is left out.
+    """
     account = Account()
     parts = [_part(sheet, account) for sheet in sheets]
     whole = _combine(parts, settings, account)
@@ -33,20 +47,36 @@ def read_plain(sheets: Sequence[Sheet], settings: ReadSettings, screen: bool) ->
         [require(name, cells.columns, f"--{option}") for name in getattr(settings, option)]
         for option in ("drop", "keep", "categorical")
     )
-    roles = find_roles(cells, settings, taken=[*drop, *keep])
+    features = list(match(needed or (), cells.columns).values())
+    roles = find_roles(cells, settings, taken=[*drop, *keep, *features])
+    key = None
+    if settings.subject is None and (needed is None or settings.visits == "first"):
+        key = subject_by_structure(cells, roles, [*keep, *features])
+    if key:
+        roles["subject"] = key.column
     account.leave_out("dropped", drop)
     frame = cells.drop(columns=[*roles.values(), *drop])
     scanned = {name for part in parts if part.kind for name in part.cells}
     blocks = {name: "mri" if name in scanned else block_of(name) for name in frame.columns}
     outside = []
-    if screen:
+    if needed is None:
         screened = _screen(frame.drop(columns=keep, errors="ignore"), "NACCID" in cells, account)
         outside = leave_out_other_blocks(blocks, settings.features, keep, account)
         frame = frame.drop(columns=[*screened, *outside])
 
-    resolved = roles | {"keep": tuple(keep), "categorical": tuple(categorical)}
+    # The codes of a column that is left out, or that new files lack, have nothing to mask.
+    known = MissingCodes().plus(settings.missing if needed is None else (), cells.columns)
+    used = {*frame.columns, *covariate_columns(outside).values(), roles.get("label")}
+    by_column = {name: codes for name, codes in known.by_column.items() if name in used}
+    resolved = roles | {
+        "keep": tuple(keep),
+        "categorical": tuple(categorical),
+        "missing": replace(known, by_column=by_column).entries,
+    }
     table = Table(
-        meta=read_roles(cells, roles, guess_subjects=settings.subject is None, account=account),
+        meta=read_roles(
+            cells, roles, key=key, guess_subjects=settings.subject is None, account=account
+        ),
         frame=frame,
         blocks={name: blocks[name] for name in frame.columns},
         settings=settings.model_copy(update=resolved),
@@ -55,6 +85,7 @@ def read_plain(sheets: Sequence[Sheet], settings: ReadSettings, screen: bool) ->
         places=whole.places,
         roles=roles,
     )
+    table.subjects_given = bool(settings.subject) or table.subjects.max() + 1 < len(cells)
     if settings.visits == "first":
         later = pd.Series(table.subjects).duplicated()
         account.count("later_rows", later.sum())
@@ -115,11 +146,12 @@ def _screen(frame: pd.DataFrame, from_nacc: bool, account: Account) -> list[str]
         n for n in names if bare(n) in leaks() and (from_nacc or re.search(_PATTERNS["study"], n))
     ]
     diagnoses = [name for name in names if re.search(_PATTERNS["diagnosis"], name)]
-    ids = [*id_columns(frame.columns), *usual([*_USUAL["row"], *_USUAL["visit"], "site_id"], names)]
+    ids = [*id_columns(frame.columns), *usual([*_USUAL["row"], *_USUAL["visit"]], names)]
     counters = [name for name in names if _identifies(frame[name])]
     reasons = {
         "named_diagnosis": [*usual(_USUAL["label"], names), *diagnoses, *known],
         "named_id": [*ids, *counters],
+        "named_site": site_columns(frame),
         "named_date": [name for name in names if re.search(_PATTERNS["date"], name)],
     }
     for code, columns in reasons.items():

@@ -1,7 +1,7 @@
 """The file beside a prepared table, which holds what its CSV cannot: blocks, stages and assays."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -43,7 +43,7 @@ def _unquoted(column: pd.Series) -> pd.Series:
     return column.str.replace(_QUOTED, r"\1", regex=True) if quoted else column
 
 
-def read_prepared(sheet: Sheet, settings: ReadSettings, screen: bool) -> Table:
+def read_prepared(sheet: Sheet, settings: ReadSettings, needed: Collection[str] | None) -> Table:
     """Read a table that ``prepare`` wrote. Options given now override those given then."""
     path = description_path(sheet.path)
     try:
@@ -68,9 +68,10 @@ def read_prepared(sheet: Sheet, settings: ReadSettings, screen: bool) -> Table:
         "stages": settings.stages or described.stages,
         "keep": (*settings.keep, *present),
         "categorical": (*settings.categorical, *(n for n in source.categorical if n in present)),
+        "missing": (*settings.missing, *source.missing),
         "features": (),
     }
-    table = read_plain([restored], settings.model_copy(update=overrides), screen)
+    table = read_plain([restored], settings.model_copy(update=overrides), needed)
     blocks = {
         n: described.blocks.get(n, OTHER)
         for n in table.frame.columns
@@ -79,7 +80,7 @@ def read_prepared(sheet: Sheet, settings: ReadSettings, screen: bool) -> Table:
     outside = [
         name for name in described.covariates if name in blocks and name not in settings.keep
     ]
-    if screen:
+    if needed is None:
         chosen = {name: block for name, block in blocks.items() if name not in outside}
         outside += leave_out_other_blocks(chosen, settings.features, settings.keep, table.account)
         table.covariates = table.frame[list(covariate_columns(outside).values())]
@@ -90,7 +91,8 @@ def read_prepared(sheet: Sheet, settings: ReadSettings, screen: bool) -> Table:
     }
     table.frame = table.frame[[*blocks, *table.assays.values()]]
     kept = (*settings.keep, *source.keep)
+    missing = table.settings.missing
     table.settings = source.model_copy(
-        update={**overrides, "keep": kept, "features": source.features}
+        update={**overrides, "keep": kept, "features": source.features, "missing": missing}
     )
     return table

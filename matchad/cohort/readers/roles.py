@@ -5,7 +5,9 @@ import re
 import pandas as pd
 
 from matchad.cohort.meta import KEY_ROLES
-from matchad.cohort.names import DICTIONARY, require, usual
+from matchad.cohort.names import DICTIONARY, bare, require, usual
+from matchad.cohort.screening import site_columns
+from matchad.cohort.subject_keys import SubjectKey, could_be_subjects, find_subject_key
 from matchad.cohort.values import normalise_values
 from matchad.errors import InputError, listing
 from matchad.notes import Account
@@ -13,15 +15,14 @@ from matchad.settings import ReadSettings
 
 _USUAL = DICTIONARY["columns"]
 _PATTERNS = DICTIONARY["patterns"]
-_MAX_VISITS = 20  # an id with more rows each than this, on average, names something else
 
 
 def id_columns(columns: pd.Index) -> list[str]:
     """The columns that could identify a row or a person, likeliest first."""
     by_pattern = [name for name in columns if re.search(_PATTERNS["id"], name)]
     found = dict.fromkeys([*usual([*_USUAL["subject"], *_USUAL["id"]], columns), *by_pattern])
-    others = usual([*_USUAL["site"], *_USUAL["visit"]], columns)
-    return [name for name in found if name not in others]
+    visits = usual(_USUAL["visit"], columns)
+    return [n for n in found if n not in visits and not re.fullmatch(_PATTERNS["site"], bare(n))]
 
 
 def counts_rows(column: pd.Series) -> bool:
@@ -29,11 +30,6 @@ def counts_rows(column: pd.Series) -> bool:
     cells = set(column.str.strip())
     counter = [str(i) for i in range(len(column) + 1)]
     return cells in (set(counter[:-1]), set(counter[1:]))
-
-
-def _could_be_subjects(ids: pd.Series) -> bool:
-    """Whether ids repeat about as often as people's visits do."""
-    return max(5, len(ids) / _MAX_VISITS) <= ids.nunique() < len(ids)
 
 
 def find_roles(cells: pd.DataFrame, settings: ReadSettings, taken: list[str]) -> dict[str, str]:
@@ -46,7 +42,7 @@ def find_roles(cells: pd.DataFrame, settings: ReadSettings, taken: list[str]) ->
     free = [name for name in cells.columns if name not in named.values()]
     untaken = [name for name in free if name not in taken]
     labels = usual(_USUAL["label"], untaken)
-    sites = usual(_USUAL["site"], untaken)
+    sites = site_columns(cells[untaken])
     if len(labels) > 1 and "label" not in named:
         raise InputError(f"Each of {listing(labels)} could be the label. Choose with --label.")
 
@@ -55,7 +51,7 @@ def find_roles(cells: pd.DataFrame, settings: ReadSettings, taken: list[str]) ->
     subjects = usual(_USUAL["subject"], free)
     plain = usual(_USUAL["id"], free)
     unique = [name for name in [*plain, *ids] if cells[name].is_unique]
-    repeated = [name for name in ids if _could_be_subjects(cells[name])]
+    repeated = [name for name in ids if could_be_subjects(cells[name])]
     given = [named[role] for role in ("id", "subject") if role in named]
     found = {
         "label": labels,
@@ -69,8 +65,23 @@ def find_roles(cells: pd.DataFrame, settings: ReadSettings, taken: list[str]) ->
     return roles
 
 
+def subject_by_structure(
+    cells: pd.DataFrame, roles: dict[str, str], keep: list[str]
+) -> SubjectKey | None:
+    """What groups the rows by subject, unless a column with a subject's usual name does."""
+    named = roles.get("subject")
+    if named and usual([*_USUAL["subject"], *_USUAL["id"]], [named]) and not cells[named].is_unique:
+        return None
+    return find_subject_key(cells, excluded=[roles.get("label", ""), *site_columns(cells), *keep])
+
+
 def read_roles(
-    cells: pd.DataFrame, roles: dict[str, str], *, guess_subjects: bool, account: Account
+    cells: pd.DataFrame,
+    roles: dict[str, str],
+    *,
+    key: SubjectKey | None,
+    guess_subjects: bool,
+    account: Account,
 ) -> pd.DataFrame:
     """The ``meta`` of a ``Table``, with a note on where each came from."""
     found = pd.DataFrame(
@@ -80,11 +91,14 @@ def read_roles(
     if "id" not in found:
         found["id"] = pd.RangeIndex(1, len(cells) + 1).astype("str")
         sources["id"] = "none, so rows are numbered from 1"
+    if key:
+        found["subject"] = key.subjects.fillna("")
+        sources["subject"] += " less its ending" * key.is_stem + ", found by how it repeats"
     if "subject" in found:
         blank = normalise_values(found["subject"]).isna()
         account.count("no_subject", blank.sum(), column=roles["subject"])
         stems = found["subject"].str.replace(_PATTERNS["visit_suffix"], "", regex=True)
-        if guess_subjects and found["subject"].is_unique and _could_be_subjects(stems):
+        if guess_subjects and found["subject"].is_unique and could_be_subjects(stems):
             found["subject"] = stems
             sources["subject"] += " less its visit ending"
     if "subject" not in found or found["subject"].is_unique:

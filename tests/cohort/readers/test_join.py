@@ -135,7 +135,7 @@ LABELS = "id,label,age\n007,CN,70\n008,AD,80"
             "line 2 of a.csv and line 2 of b.csv, so these look like two releases",
         ),
         ("id,age,mmse\n008,81,20", "'age' has '80' for '008', but '81' on line 2 of b.csv"),
-        ("id,mmse\n9,1\n008,20\n\n007,refused", "'mmse' has 'refused' on line 5 of b.csv"),
+        ("id,mmse\n9,1\n008,20\n\n007,declined", "'mmse' has 'declined' on line 5 of b.csv"),
     ],
 )
 def test_what_is_ambiguous_names_the_file_and_the_cause(prepare, other, message):
@@ -164,7 +164,7 @@ def test_a_row_counter_never_pairs_people(prepare, counter, ids, options):
     ]
 
 
-def test_visits_pair_under_different_names_or_are_refused(prepare):
+def test_visits_pair_under_different_names_or_are_declined(prepare):
     labels = {"a.csv": "id,visit,label\nx,1,CN\nx,2,MCI"}
     assert values(prepare(labels | {"b.csv": "id,session,hippo\nx,2,3"}).table["hippo"]) == [
         None,

@@ -229,7 +229,7 @@ def test_a_small_substudy_does_not_decide_what_is_kept():
     )
     cohort = read(table.join(extra))
     assert cohort.features.reference.all() and "mmse" in cohort.schema.columns
-    assert cohort.account.left_out == {"as measured in under 5 subjects": ["pet"]}
+    assert cohort.account.left_out == {"as measured or varying in under 5 subjects": ["pet"]}
 
 
 def test_a_last_subject_is_not_mistaken_for_a_footer():

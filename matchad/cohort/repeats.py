@@ -1,0 +1,133 @@
+"""Rows that are copies of each other, or so alike that they must be one subject's."""
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from matchad.errors import InputError
+from matchad.notes import Account
+
+_CHANCE_COPIES = 0.05
+_MIN_ROWS = 25
+_MIN_GROUPS = 10
+_MIN_COLUMNS = 3
+_MAX_COLUMNS = 96
+_MIN_LEVELS = 6
+_MAX_VISITS = 20
+_SAMPLE = 300
+_MAX_ROWS = 20_000
+
+
+def merge_repeats(
+    frame: pd.DataFrame, subjects: np.ndarray, account: Account, *, find_visits: bool
+) -> np.ndarray:
+    """``subjects`` with copies as one subject, and near-identical rows too if ``find_visits``."""
+    merged = _merge(subjects, _copies(frame))
+    account.count("copies", subjects.max() - merged.max())
+    if not find_visits:
+        return merged
+    grouped = _merge(merged, _near_identical(frame))
+    if grouped.max() + 1 < _MIN_GROUPS:  # so few tight groups are clusters, such as stages or sites
+        return merged
+    account.count("near_identical", merged.max() - grouped.max())
+    return grouped
+
+
+def standardised(values: pd.DataFrame) -> np.ndarray:
+    """z-scores within 4 of 0, and 0 where missing."""
+    z = (values - values.mean()) / values.std()
+    return np.nan_to_num(z.to_numpy(float)).clip(-4, 4)
+
+
+def _merge(subjects: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Join the subjects of each of the ``pairs`` [2, m] of rows."""
+    if pairs.size == 0:
+        return subjects
+    n_subjects = subjects.max() + 1
+    links = coo_array((np.ones(pairs.shape[1]), subjects[pairs]), shape=(n_subjects, n_subjects))
+    return np.asarray(connected_components(links, directed=False)[1][subjects], dtype=np.int64)
+
+
+def _copies(frame: pd.DataFrame) -> np.ndarray:
+    """Pairs of equal rows, unless their values are so common that chance would match them.
+
+    Chance is judged by a row's three rarest values alone, since columns are not independent.
+    """
+    kind = pd.factorize(pd.util.hash_pandas_object(frame, index=False))[0]
+    _, first, counts = np.unique(kind, return_index=True, return_counts=True)
+    repeated = first[counts > 1]
+    if len(repeated) == 0:
+        return np.empty((2, 0), dtype=np.int64)
+    shares = np.ones((len(repeated), frame.shape[1]))
+    for i, (_, column) in enumerate(frame.iloc[first].items()):
+        codes = pd.factorize(column)[0]
+        share = np.append(np.bincount(codes[codes >= 0]) / len(codes), 1)  # the last is for gaps
+        shares[:, i] = share[codes[counts > 1]]
+    expected_matches = np.sort(shares, axis=1)[:, :3].prod(axis=1) * len(first)
+    rows = np.flatnonzero(np.isin(kind, kind[repeated[expected_matches < _CHANCE_COPIES]]))
+    return np.stack([rows, first[kind[rows]]])
+
+
+def _near_identical(frame: pd.DataFrame) -> np.ndarray:
+    """Pairs of rows that lie far closer together than the density around them allows."""
+    none = np.empty((2, 0), dtype=np.int64)
+    numbers = frame.select_dtypes("number")
+    numbers = numbers.iloc[:, :: 1 + numbers.shape[1] // _MAX_COLUMNS]
+    numbers = numbers.loc[:, numbers.iloc[:: 1 + len(frame) // 500].nunique() >= _MIN_LEVELS]
+    if numbers.shape[1] < _MIN_COLUMNS:
+        return none
+    is_usable = (numbers.notna().mean(axis=1) > 0.5).to_numpy()
+    is_usable = is_usable & ~pd.util.hash_pandas_object(numbers, index=False).duplicated()
+    rows = np.flatnonzero(is_usable)
+    if len(rows) < _MIN_ROWS:
+        return none
+    rng = np.random.default_rng(0)
+    x = standardised(numbers.iloc[rows])
+    # Rounded values coincide by chance, so each is spread over its rounding step.
+    gaps = np.diff(np.sort(x[:: 1 + len(x) // 500], axis=0), axis=0)
+    steps = np.ma.median(np.ma.masked_equal(gaps, 0), axis=0).filled(0)
+    x += steps * rng.uniform(-0.5, 0.5, x.shape)
+
+    sample = rng.permutation(len(x))[:_SAMPLE]
+    _, expected, difference = _neighbours(x, sample)
+    # By chance a tenth of the rows have so near a neighbour.
+    is_common = np.mean(expected[:, 0] < 0.1) >= max(0.25, 0.1 + 1.5 / len(sample) ** 0.5)
+
+    def is_linked(expected: np.ndarray, difference: np.ndarray) -> np.ndarray:
+        return expected < 0.1 if is_common else (expected < 0.05 / len(x)) & (difference < 0.25)
+
+    if is_common and len(x) > _MAX_ROWS:
+        raise InputError(
+            "Many rows are nearly the same as another, so subjects seem to repeat. Name their "
+            "column with --subject (in Python, pass groups)."
+        )
+    if len(x) > _MAX_ROWS or not is_linked(expected, difference).any():
+        return none
+    nearest, expected, difference = _neighbours(x, np.arange(len(x)))
+    row, rank = np.nonzero(is_linked(expected, difference))
+    return rows[np.stack([row, nearest[row, rank]])]
+
+
+def _neighbours(x: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The k nearest rows to each query, how many chance would put as near, and how near they are.
+
+    Within a distance r lie about ``k (r / r_k)^m`` rows, where the intrinsic dimension m comes from
+    the neighbours beyond the kth (Levina and Bickel 2004). Nearness is a root mean square.
+    """
+    k = min(_MAX_VISITS, len(x) // 5)
+    lengths = np.square(x).sum(1)
+    nearest = []
+    distances = []
+    for part in np.array_split(queries, 1 + len(queries) * len(x) // 2**22):
+        squared = lengths[part, None] + lengths - 2 * x[part] @ x.T
+        squared[np.arange(len(part)), part] = np.inf
+        rows = np.argpartition(squared, 3 * k, axis=1)[:, : 3 * k]
+        squared = np.take_along_axis(squared, rows, axis=1)
+        nearest.append(np.take_along_axis(rows, squared.argsort(axis=1)[:, :k], axis=1))
+        distances.append(np.sqrt(np.sort(squared, axis=1).clip(1e-12) / x.shape[1]))
+    distance = np.concatenate(distances)
+    radius = distance[:, k - 1, None]
+    dimension = np.log(3) / np.log(distance[:, -1:] / radius).clip(1e-9)
+    expected = k * (distance[:, :k] / radius) ** np.minimum(dimension, np.median(dimension))
+    return np.concatenate(nearest), expected, distance[:, :k]

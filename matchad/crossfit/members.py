@@ -1,0 +1,116 @@
+"""What one member learns from its labels before any network trains."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from matchad.chunks import chunk_size
+from matchad.cohort.stages import Stages
+from matchad.features.applicability import ApplicabilityDomain
+from matchad.features.preprocessor import Preprocessed
+from matchad.features.supervised import feature_weights, select_k_best
+from matchad.prior.condensed import condensed
+from matchad.prior.pooled import Labelled, Prior, PriorFitter
+from matchad.settings import MIN_SUBJECTS
+from matchad.settings.model import GraphSettings, ModelSettings, SSLSettings
+
+_MAX_OTHERS = 1024
+
+
+class Member(NamedTuple):
+    """One member's supervised steps and initial labels."""
+
+    weights: Tensor
+    """[d], of the features."""
+    selected: Tensor | None
+    """The features that DSSL and its baselines keep."""
+    y0: Tensor
+    """[n, n_stages]"""
+    rare_rows: Tensor
+    """The rows of its stages with under five labelled subjects."""
+    stand_ins: Tensor
+    """[len(rare_rows), d]: the landmarks that it learns from in their place.
+
+    A model that told such a stage from the rest would otherwise describe those few subjects.
+    """
+    domain: ApplicabilityDomain
+    prior: Prior | None
+    """As a saved model keeps it, for the final member alone."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemberFitter:
+    """What all members share. It holds every given label, and a member reads those of its mask."""
+
+    preprocessed: Preprocessed
+    labels: Tensor
+    subjects: Tensor
+    stages: Stages
+    settings: ModelSettings
+    fit_prior: PriorFitter | None
+    landmarks: Tensor | None
+    """Those that can stand in for the subjects of a rare stage, in a cohort that is not tiny."""
+
+    def __call__(self, train_mask: Tensor, generator: torch.Generator, *, is_final: bool) -> Member:
+        x = self.preprocessed.x
+        n_stages = len(self.stages)
+        rows = train_mask.nonzero()[:, 0]
+        others = (~train_mask).nonzero()[:, 0]
+        indicators = one_hot(self.labels[rows], n_stages).to(x)
+        rare = rows[:0] if self.landmarks is None else self._rare_rows(train_mask)
+        labelled = self._labelled(rows, rare, indicators)
+
+        weights = x.new_ones(x.shape[1])
+        if isinstance(self.settings, GraphSettings) and self.settings.feature_weights:
+            weights = feature_weights(labelled.x, indicators)
+        selected = None
+        if isinstance(self.settings, SSLSettings):
+            selected = select_k_best(
+                labelled.x,
+                labelled.labels,
+                k=self.settings.items,
+                n_stages=n_stages,
+                ordered=self.stages.ordered,
+            )
+        y0 = x.new_full((len(x), n_stages), 1 / n_stages).index_copy_(0, rows, indicators)
+        saved = None
+        if self.fit_prior is not None:
+            prior = self.fit_prior(labelled, weights, generator)
+            for chunk in others.split(chunk_size(512, x.device)):
+                y0[chunk] = prior(x[chunk] * weights)
+            if is_final:
+                sample = labelled.take(labelled.sample(generator))
+                unlabelled = x[others[:: 1 + len(others) // _MAX_OTHERS]]
+                saved = condensed(prior, sample, others=unlabelled, weights=weights)
+        return Member(
+            weights=weights,
+            selected=selected,
+            y0=y0,
+            rare_rows=rare,
+            stand_ins=labelled.x[torch.searchsorted(rows, rare)],
+            domain=ApplicabilityDomain.of(labelled.x, labelled.labels, labelled.subjects, selected),
+            prior=saved,
+        )
+
+    def _rare_rows(self, train_mask: Tensor) -> Tensor:
+        is_rare = torch.zeros_like(train_mask)
+        for stage in self.labels[train_mask].unique():
+            of_stage = train_mask & (self.labels == stage)
+            if len(self.subjects[of_stage].unique()) < MIN_SUBJECTS:
+                is_rare |= of_stage
+        return is_rare.nonzero()[:, 0]
+
+    def _labelled(self, rows: Tensor, rare: Tensor, indicators: Tensor) -> Labelled:
+        """The ``rows``, with each ``rare`` one replaced by the landmark that is most like it."""
+        x = self.preprocessed.x
+        x_hot_deck = x if self.preprocessed.x_hot_deck is None else self.preprocessed.x_hot_deck
+        labelled = Labelled(x[rows], x_hot_deck[rows], self.labels[rows], self.subjects[rows])
+        if self.landmarks is not None and len(rare):
+            weights = feature_weights(labelled.x, indicators)
+            nearest = torch.cdist(x[rare] * weights, self.landmarks * weights).argmin(1)
+            places = torch.searchsorted(rows, rare)
+            labelled.x[places] = labelled.x_hot_deck[places] = self.landmarks[nearest]
+        return labelled
