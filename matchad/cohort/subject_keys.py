@@ -19,6 +19,8 @@ _MIN_REPEATED = 8
 _FIRST_AND_LAST_COLUMNS = 25
 _MAX_COLUMNS = 48
 _MAX_PAIRS = 2000
+_DECIMAL = r"\s*[+-]?\d*[.,]\d*[1-9]\d*(?:[eE][+-]?\d+)?\s*"
+_THOUSANDS = r"\s*[1-9]\d{0,2}(?:[.,]\d{3})*\s*"  # as a spreadsheet may format a key
 _ENDING = r"(?:[\s_./:#-][^\s_./:#-]*|(?<=\d)[A-Za-z]{1,8}\d{0,3})$"
 
 
@@ -73,7 +75,7 @@ def find_subject_key(cells: pd.DataFrame, excluded: Iterable[str] = ()) -> Subje
 
 def _candidate(column: pd.Series) -> SubjectKey | None:
     head = column.head(100).dropna().astype("str")
-    is_decimal = head.str.fullmatch(r"\s*[+-]?\d*[.,]\d*[1-9]\d*(?:[eE][+-]?\d+)?\s*").any()
+    is_decimal = head.str.fullmatch(_DECIMAL).any() and not head.str.fullmatch(_THOUSANDS).all()
     if is_decimal and not re.search(_PATTERNS["any_id"], str(column.name)):
         return None
     text = column.astype("str").str.strip().str.removesuffix(".0").replace("", None)

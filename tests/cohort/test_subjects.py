@@ -56,6 +56,13 @@ def test_a_key_is_found_by_how_it_repeats(reader, noise, columns):
     assert next(iter(columns)) not in cohort.schema.columns
 
 
+@pytest.mark.parametrize("mark", ",.")
+def test_a_key_with_thousands_separators_is_found(mark):
+    keys = [f"{3000 + 7 * i:,}".replace(",", mark) for i in PERSON]
+    cohort = read(visits(5).assign(PATNO=keys, visit=VISIT))
+    assert adjusted_rand_score(cohort.meta.subjects, PERSON) == 1
+
+
 @pytest.mark.parametrize("reader", [read, from_python])
 def test_near_identical_rows_are_one_subject(reader):
     assert adjusted_rand_score(reader(visits(0.1)).meta.subjects, PERSON) > 0.97
