@@ -1,4 +1,10 @@
-"""What a run dropped, masked, guessed or found, as records. ``notes.toml`` words them."""
+"""What a run dropped, masked, guessed or found, as records.
+
+The files in ``wording`` hold each note's sentence, by its level and code. A field in a sentence is
+one of the note's values; ``count``, ``rows`` or ``subjects`` for its count; ``parts``; or
+``columns``. Under ``left_out`` stand the reasons in "Left out, REASON: COLUMNS." Under ``python``
+stand the estimator's sentences, where the command's would name an option.
+"""
 
 import tomllib
 from collections import Counter
@@ -9,13 +15,20 @@ from typing import Any
 
 from matchad.errors import counted, listing
 
-_WORDING = tomllib.loads((files("matchad") / "notes.toml").read_text(encoding="utf-8"))
+_TOPICS = [
+    tomllib.loads((files("matchad") / "wording" / f"{topic}.toml").read_text(encoding="utf-8"))
+    for topic in ("files", "studies", "cohort", "results")
+]
+_WORDING = {
+    level: {code: text for topic in _TOPICS for code, text in topic.get(level, {}).items()}
+    for level in ("info", "warning", "left_out", "python")
+}
 _LEVELS = {code: level for level in ("info", "warning", "left_out") for code in _WORDING[level]}
 
 
 @dataclass(frozen=True)
 class Note:
-    """One finding, of the kind that ``code`` names in ``notes.toml``."""
+    """One finding, of the kind that ``code`` names."""
 
     code: str
     values: Mapping[str, Any] = field(default_factory=dict)

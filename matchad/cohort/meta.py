@@ -20,6 +20,7 @@ class Role(StrEnum):
     ID = "id"
     SUBJECT = "subject"
     SITE = "site"
+    VISIT = "visit"
     TIME = "time"
     AGE = "age"
     SEX = "sex"
