@@ -1,21 +1,18 @@
-"""One ADNI table: recognising it, and its own codes, quality flags and derived columns."""
+"""Telling which of ADNI's tables a file is. Many share a column with one that matchad reads."""
 
 import re
 import tomllib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from enum import IntEnum
+from functools import cache
 
-import pandas as pd
-
-from matchad.cohort.names import DATA
-from matchad.cohort.readers.dates import assemble_dates, read_dates
-from matchad.cohort.readers.dictionary import Entry, Header, items
+from matchad.cohort.names import DATA, bare
+from matchad.cohort.readers.dictionary import Header, dictionary, items
 from matchad.cohort.readers.sheet import Sheet
-from matchad.cohort.readers.study import Study, stage_names
-from matchad.cohort.values import CellError, as_numbers, normalise_values
-from matchad.notes import Account
 
-KINDS = tomllib.loads((DATA / "adni_tables.toml").read_text(encoding="utf-8"))
+_RULES = tomllib.loads((DATA / "adni_tables.toml").read_text(encoding="utf-8"))
+KINDS = _RULES["kinds"]
+LABELLED = ("merge", "diagnosis")
 _WORDS = {"cn": "normal", "nl": "normal", "mci": "mci", "dementia": "dementia", "ad": "dementia"}
 _CURRENT = {"1": "normal", "2": "mci", "3": "dementia"} | _WORDS
 _CHANGES = {"normal": "179", "mci": "248", "dementia": "356"}
@@ -25,234 +22,117 @@ DIAGNOSES = {
     "DXCURREN": _CURRENT,
     "DX": _WORDS,
 }
-_KEYS = ["RID", "PTID", "VISCODE2", "VISCODE", "EXAMDATE", "VISDATE", "DRAWDTE"]
-_EXTRAS = {
-    "merge": ["DX", "SITE", "EXAMDATE_bl", "Years_bl"],
-    "diagnosis": [*DIAGNOSES, "SITEID"],
-    "demographics": ["PTDOB", "PTDOBMM", "PTDOBYY"],
-    "apoe": ["GENOTYPE", "APGEN1", "APGEN2"],
-    "freesurfer": ["OVERALLQC", "STATUS", "IMAGETYPE"],
-    "csf": ["BATCH", "COMMENT"],
-}
-_DERIVED = {"demographics": "AGE", "apoe": "APOE4"}
-_HIPPOCAMPI = ["ST29SV", "ST88SV"]
+_STUDY_MARKS = (
+    "VISCODE",
+    "VISCODE2",
+    "PHASE",
+    "COLPROT",
+    "ORIGPROT",
+    "PTGENDER",
+    "GENOTYPE",
+    "APGEN1",
+    "DXCHANGE",
+    "DXCURREN",
+    "DX_bl",
+)
+_IN_VERSIONS = ("freesurfer", "csf", "nfl")  # several tables of these kinds are not releases of one
+_VERSION = r"UCSFFSX\d*(?:_ADNI1_3T)?|UPENNBIOMK\w*|ELECSYS|BLENNOWPLASMANFL(?:LONG)?"
+_RELEASE = r"[_ -](?:\d\d_\d\d_\d\d|\d\d?[A-Z]{3}\d{4}|\d{4}-?\d\d-?\d\d)| ?\(\d+\)"
+_SEVERAL = 4
 
 
-@dataclass(frozen=True)
-class _File:
-    """What a table's own step may need beside its decoded rows."""
+class _Evidence(IntEnum):
+    """How well a file fits a kind of table."""
 
-    sheet: Sheet
-    text: pd.DataFrame
-    found: list[Entry]
-    account: Account
+    NONE = 0
+    SHARED_COLUMN = 1
+    SEVERAL_COLUMNS = 2
+    NAME_OR_MOST_COLUMNS = 3
 
 
 def is_adni(sheet: Sheet) -> bool:
     """Whether the file is keyed as ADNI's are."""
     header = Header(sheet.columns)
-    marks = (
-        "VISCODE",
-        "VISCODE2",
-        "PHASE",
-        "COLPROT",
-        "PTGENDER",
-        "GENOTYPE",
-        "APGEN1",
-        "DXCHANGE",
-        "DXCURREN",
-        "DX_bl",
-    )
-    return bool(header.find("RID", "PTID") and header.find(*marks))
+    return bool(header.find("RID", "PTID") and header.find(*_STUDY_MARKS))
 
 
 def kind_of(sheet: Sheet) -> str | None:
-    """The file's key in ``KINDS``, if it is a table that matchad reads."""
-    header = Header(sheet.columns)
-    if not is_adni(sheet) or table_name(sheet).startswith("UCSFFSL"):  # uses later scans
+    """The key in ``KINDS`` that the file fits best, if it fits any."""
+    if not is_adni(sheet):
         return None
-    fits = (
-        k
-        for k, has in KINDS.items()
-        if header.find(*has["any"]) and not header.find(*has.get("none", []))
-    )
-    return next(fits, None)
+    fits = {kind: _fit(sheet, kind) for kind in KINDS}
+    best = max(fits, key=fits.__getitem__)
+    return best if fits[best][0] else None
 
 
 def table_name(sheet: Sheet) -> str:
     """The table in a file's name, such as ``UCSFFSX7``. Only the name tells versions apart."""
-    stem = sheet.name.upper().partition(".")[0]
-    dates = r"[_ -](?:\d\d_\d\d_\d\d|\d\d?[A-Z]{3}\d{4}|\d{4}-?\d\d-?\d\d)| ?\(\d+\)"
-    name = re.search(r"UCSFFS[XL]\d*|UPENNBIOMK\w*", re.sub(dates, "", stem))
+    name = re.search(_VERSION, re.sub(_RELEASE, "", sheet.name.upper()))
     return name[0] if name else "unnamed"
 
 
-def read_table(study: Study, sheet: Sheet, kind: str) -> pd.DataFrame | None:
-    """The table's features, with ``person``, ``code`` and ``date``. None if it has none wanted."""
-    found = study.offered(sheet, kind)
-    labelled = kind in ("merge", "diagnosis")
-    derived = [e for e in study.entries if e.name == _DERIVED.get(kind) and study.wants(e)]
-    named = [name for name in (study.settings.label, study.settings.site) if name]
-    if not (found or labelled or derived or Header(sheet.columns).find(*named)):
-        return None
-    flags = [flag for entry in found for flag in items(entry.qc)]
-    rows, text = study.read(sheet, found, [*_KEYS, *_EXTRAS.get(kind, []), *flags, *named])
-    study.chosen |= {entry.name: entry for entry in derived}
-    rows = rows.assign(
-        person=_subjects(text),
-        code=_first(text, "VISCODE2", "VISCODE").str.lower(),
-        date=read_dates(_first(text, "EXAMDATE", "VISDATE", "DRAWDTE")),
-    )
-    if labelled:
-        rows = _with_diagnosis(rows, text)
-    for role in ("label", "site"):
-        name = getattr(study.settings, role) or ""
-        if name in text and name.upper() not in DIAGNOSES:
-            rows[f"own_{role}"] = _first(text, name)
-    if kind in _STEPS:
-        rows = _STEPS[kind](rows, _File(sheet, text, list(found), study.account))
-    return rows
+def identity(sheet: Sheet, kind: str) -> str:
+    """What the releases of one table have in common."""
+    return f"{kind} {table_name(sheet)}" if kind in _IN_VERSIONS else kind
 
 
-def _first(text: pd.DataFrame, *names: str) -> pd.Series:
-    """Each row's first value among those of the named columns that exist."""
-    value = pd.Series(None, text.index, "str", names[0])
-    for name in names:
-        if name in text:
-            value = value.fillna(
-                text[name].mask(normalise_values(text[name]).isna() | text[name].isin(["-4", "-1"]))
-            )
-    return value
+def assay_of(sheet: Sheet) -> str:
+    """The assay of a CSF table, or the table's name where that is not known."""
+    name = table_name(sheet)
+    if "ELECSYS" in name or "ABETA42" in Header(sheet.columns):
+        return "Elecsys"
+    return "AlzBio3" if name == "UPENNBIOMK_MASTER" else name
 
 
-def _subjects(text: pd.DataFrame) -> pd.Series:
-    """RID, which is also the end of a PTID such as ``002_S_0413``."""
-    written = _first(text, "RID", "PTID")
-    subjects = written.str.extract(r"^(?:\d+_S_)?0*(\d+)(?:\.0)?$")[0]
-    if subjects.hasnans:
-        raise CellError(
-            written.fillna(""), subjects.isna().to_numpy(), "which is no participant's number."
-        )
-    return subjects
+def without_lookalikes(tables: Sequence[tuple[str, Sheet]]) -> list[tuple[str, Sheet]]:
+    """The kinds and files, less those that only resemble a table and are not needed as it."""
+    evidence = [_fit(sheet, kind)[0] for kind, sheet in tables]
+    rated = list(zip(tables, evidence, strict=True))
+    has_elecsys = any("ELECSYS" in table_name(sheet) for _, sheet in tables)
+    genuine = []
+    for (kind, sheet), own in rated:
+        if own > _Evidence.SHARED_COLUMN:
+            rivals = [fit for (other, _), fit in rated if other == kind]
+        elif kind in LABELLED:
+            rivals = [fit for (other, _), fit in rated if other in LABELLED]
+        else:
+            rivals = evidence
+        unnamed_assay = kind == "csf" and table_name(sheet) == "unnamed"
+        if unnamed_assay and has_elecsys and assay_of(sheet) == "Elecsys":
+            continue
+        if own == max(rivals):
+            genuine.append((kind, sheet))
+    return genuine
 
 
-def _with_diagnosis(rows: pd.DataFrame, text: pd.DataFrame) -> pd.DataFrame:
-    """``DX_bl`` is the screening group, so it never fills a blank."""
-    for name, codes in DIAGNOSES.items():
-        if name in text:
-            stages = stage_names(text[name], codes, ["-4", "-1"])
-            rows["label"] = rows["label"].fillna(stages) if "label" in rows else stages
-    return rows.assign(site=_first(text, "SITE", "SITEID"))
+def _fit(sheet: Sheet, kind: str) -> tuple[_Evidence, int]:
+    """The evidence that the file is of this kind, and how many of the kind's columns it has."""
+    rule = KINDS[kind]
+    columns = set(map(bare, sheet.columns))
+    known = columns & _columns_of(kind)
+    excluded = columns.intersection(map(bare, rule.get("none", [])))
+    if not known or excluded or _is_called(sheet, rule.get("never")):
+        return _Evidence.NONE, 0
+    if _is_called(sheet, rule["names"]):
+        return _Evidence.NAME_OR_MOST_COLUMNS, len(known)
+    if "marks" in rule and columns.isdisjoint(map(bare, rule["marks"])):
+        return _Evidence.NONE, 0
+    expected = re.compile(f"{_RULES['bookkeeping']}|{rule.get('own', '')}")
+    foreign = [column for column in columns - known if not expected.fullmatch(column)]
+    if len(known) > len(foreign):
+        return _Evidence.NAME_OR_MOST_COLUMNS, len(known)
+    several = len(known) >= _SEVERAL
+    return _Evidence.SEVERAL_COLUMNS if several else _Evidence.SHARED_COLUMN, len(known)
 
 
-def _merge(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
-    """AGE is the baseline age on every row. Its CSF values come from the Elecsys assay."""
-    if "AGE" in rows:
-        start = read_dates(_first(file.text, "EXAMDATE_bl"))
-        years = (rows["date"] - start).dt.days / 365.25
-        years = years.fillna(as_numbers(_first(file.text, "Years_bl").to_frame())["Years_bl"])
-        months = rows["code"].str.extract(r"^m(\d+)$")[0].astype(float)
-        rows["AGE"] = (rows["AGE"] + years.fillna(months / 12).fillna(0)).round(2)
-    return _with_assay(rows, file.found, "Elecsys")
+def _is_called(sheet: Sheet, names: str | None) -> bool:
+    word = rf"(?<![A-Z\d])(?:{names})(?![A-Z\d])"
+    return bool(names and re.search(word, sheet.name.upper()))
 
 
-def _csf(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
-    """Tables reuse ABETA, TAU and PTAU for assays on other scales, so each counts as its own."""
-    for name in rows.columns.intersection(["ABETA42", "TAU", "PTAU"]):
-        # Elecsys leaves a censored value blank, and comments "Tau<80".
-        limit = (
-            _first(file.text, "COMMENT")
-            .str.extract(rf"(?i)\b{name}\s*[<>]\s*(\d+)")[0]
-            .astype(float)
-        )
-        file.account.count("censored_blank", (rows[name].isna() & limit.notna()).sum(), column=name)
-        rows[name] = rows[name].fillna(limit)
-    median = _first(file.text, "BATCH").str.upper() == "MEDIAN"
-    if median.any():
-        repeats = ~median & rows["person"].str.cat(rows["code"], " ").isin(
-            rows["person"].str.cat(rows["code"], " ")[median]
-        )
-        file.account.count("csf_single_runs", repeats.sum())
-        rows = rows[~repeats]
-    elecsys = "ABETA42" in Header(file.sheet.columns)
-    return _with_assay(
-        rows,
-        file.found,
-        "Elecsys" if elecsys else "AlzBio3" if median.any() else table_name(file.sheet),
-    )
-
-
-def _with_assay(rows: pd.DataFrame, found: list[Entry], assay: str) -> pd.DataFrame:
-    named = pd.Series(assay, rows.index, "str")
-    return rows.assign(**{e.assay: named.where(rows[e.name].notna()) for e in found if e.assay})
-
-
-def _demographics(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
-    born = _first(file.text, "PTDOB")
-    year, known = (text.str.extract(r"(\d{4})")[0] for text in (born, _first(file.text, "PTDOBYY")))
-    year = year.fillna(known).astype(float)
-    if (short := year.isna() & born.notna()).any():
-        raise CellError(born, short.to_numpy(), "without a four-digit year. Write it as MM/YYYY.")
-    month = born.str.extract(r"^(?:\d{4}-)?(\d\d?)(?:[-/]|$)")[0]
-    month = pd.to_numeric(month.fillna(_first(file.text, "PTDOBMM")), errors="coerce").fillna(7)
-    rows["born"] = assemble_dates(year, month, month * 0)
-    if "PTRACCAT" in rows:
-        rows["PTRACCAT"] = rows["PTRACCAT"].str.replace(r".*\|.*", "More than one", regex=True)
-    return rows
-
-
-def _apoe(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
-    pair = _first(file.text, "GENOTYPE").fillna(
-        normalise_values(_first(file.text, "APGEN1"))
-        + "/"
-        + normalise_values(_first(file.text, "APGEN2"))
-    )
-    if (wrong := pair.notna() & ~pair.str.fullmatch(r"[eEε]?[234] ?/ ?[eEε]?[234]")).any():
-        raise CellError(
-            pair,
-            wrong.to_numpy(),
-            "which is no genotype like 3/4. A spreadsheet may have made it a date.",
-        )
-    return rows.assign(APOE4=pair.str.count("4").astype(float))
-
-
-def _freesurfer(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
-    """Drop failed scans and mask failed regions. ``flaws`` ranks the scans of one visit."""
-    overall = _first(file.text, "OVERALLQC").str.lower()
-    failed_flags = {
-        flag: file.text[flag].str.lower() == "fail"
-        for flag in file.text.columns
-        if flag.endswith("QC")
-    }
-    masked = 0
-    for entry in (entry for entry in file.found if entry.block == "mri"):
-        failed = (overall == "hippocampus only") & (entry.name not in _HIPPOCAMPI)
-        for flag in failed_flags.keys() & items(entry.qc):
-            failed |= failed_flags[flag]
-        masked += (failed & (overall != "fail") & rows[entry.name].notna()).sum()
-        rows[entry.name] = rows[entry.name].mask(failed)
-    unchecked = (_first(file.text, "STATUS").str.lower() == "partial") & (overall != "fail")
-    file.account.count("failed_scans", (overall == "fail").sum())
-    file.account.count("failed_regions", masked)
-    file.account.count("unchecked_scans", unchecked.sum())
-    accelerated = _first(file.text, "IMAGETYPE").str.lower().str.startswith("accel")
-    flaws = 4 * unchecked + 2 * (overall != "pass") + accelerated
-    return rows.copy().assign(flaws=flaws)[overall != "fail"]
-
-
-def _npiq(rows: pd.DataFrame, file: _File) -> pd.DataFrame:
-    """An absent symptom has no severity in the file. It scores 0."""
-    for name in rows.filter(regex="SEV$").columns:
-        if name.removesuffix("SEV") in rows:
-            rows[name] = rows[name].mask(rows[name.removesuffix("SEV")] == 0, 0)
-    return rows
-
-
-_STEPS: dict[str, Callable[[pd.DataFrame, _File], pd.DataFrame]] = {
-    "merge": _merge,
-    "csf": _csf,
-    "demographics": _demographics,
-    "apoe": _apoe,
-    "freesurfer": _freesurfer,
-    "npiq": _npiq,
-}
+@cache
+def _columns_of(kind: str) -> frozenset[str]:
+    """The bare names of the kind's marks and features."""
+    entries = [entry for entry in dictionary("adni") if kind in items(entry.table)]
+    features = [name for entry in entries for name in (entry.name, *items(entry.aliases))]
+    return frozenset(map(bare, [*KINDS[kind].get("marks", []), *features]))

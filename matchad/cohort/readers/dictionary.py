@@ -1,6 +1,7 @@
 """A study's dictionary of features, and the decoding of cells by it."""
 
 import csv
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,11 +15,19 @@ from matchad.cohort.values import (
     CellError,
     as_numbers,
     normalise_value,
-    normalise_values,
+    number,
+    read_numbers,
 )
 from matchad.notes import Account
 
 _CENSORED = r"^\s*[<>]=?\s*(?=[\d.])"
+# "1 - Correct" or "1=Male", but not the "3-Apr" that a spreadsheet makes of a number.
+_CODE_FIRST = re.compile(
+    r"(-?\d+(?:\.\d+)?)(?:\s*[-\u2013=:]\s*|[.)]\s+)"
+    r"(?!(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b)[a-z]",
+    re.IGNORECASE,
+)
+_POINTS_LAST = re.compile(r".*[a-z] ?\((\d)\)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,17 @@ class Entry:
 def items(text: str) -> list[str]:
     """The items of a dictionary's cell."""
     return text.split(";") if text else []
+
+
+def code_of(cell: str) -> str:
+    """The code that decoded text such as ``1 - Correct`` starts with, or else the cell itself."""
+    found = _CODE_FIRST.match(cell.strip())
+    return found[1] if found else cell.strip()
+
+
+def codes_of(column: pd.Series) -> pd.Series:
+    """``code_of`` each cell."""
+    return column.map({cell: code_of(cell) for cell in column.dropna().unique()}).astype("str")
 
 
 @cache
@@ -100,7 +120,9 @@ class Decoder:
         sources = {column: entry for entry, columns in found.items() for column in columns}
         text = {name: self._translate(cells[name], entry) for name, entry in sources.items()}
         numeric = {name: text[name] for name, entry in sources.items() if entry.kind != "text"}
-        numbers = as_numbers(pd.DataFrame(numeric, index=cells.index))
+        numbers, is_text = read_numbers(pd.DataFrame(numeric, index=cells.index))
+        for name in is_text.columns[is_text.any()]:
+            numbers[name] = as_numbers(codes_of(numeric[name]).to_frame(name))[name]
         decoded: dict[str, pd.Series] = {}
         for name, entry in sources.items():
             column = self._check(numbers[name], entry) if name in numeric else text[name]
@@ -120,14 +142,16 @@ class Decoder:
             return column.str.replace(_CENSORED, "", regex=True)
         if not entry.recode:
             return column
-        spelled = normalise_values(column)
-        coded = spelled.isin([normalise_value(code) for code in items(entry.missing)])
-        _add(self.coded, entry, coded)
-        pairs = (pair.split("=") for pair in items(entry.recode))
-        recoded = spelled.map({normalise_value(old): new for old, new in pairs}).astype("str")
-        # Decoded text can end in its score, as in "Requires assistance (2)".
-        text = recoded.fillna(column.str.strip().str.replace(r"^.*\((\d)\)$", r"\1", regex=True))
-        return text.where(spelled.notna() & ~coded)
+        positions, cells = pd.factorize(column, use_na_sentinel=False)
+        missing = {normalise_value(code) for code in items(entry.missing)}
+        spelled = [normalise_value(code_of(str(cell))) for cell in cells]
+        _add(self.coded, entry, np.array([code in missing for code in spelled])[positions])
+        values = pd.Series([_recoded(str(cell), entry) for cell in cells], dtype="str")
+        if entry.kind == "text":
+            unlisted = values.map(number, na_action="ignore").notna()
+            _add(self.impossible, entry, unlisted.to_numpy()[positions])
+            values = values.mask(unlisted)
+        return values.take(positions).set_axis(column.index).rename(str(column.name))
 
     def _check(self, numbers: pd.Series, entry: Entry) -> pd.Series:
         codes = [] if entry.recode else [float(code) for code in items(entry.missing)]
@@ -149,5 +173,19 @@ class Decoder:
         return pd.Series(np.where(coded | outside, np.nan, numbers), numbers.index)
 
 
-def _add(counts: dict[str, int], entry: Entry, cells: pd.Series) -> None:
+def _recoded(cell: str, entry: Entry) -> str | None:
+    """A code or its decoded text as the entry's value. None if it is missing."""
+    if entry.kind == "text" and "|" in cell:  # several boxes were ticked
+        ticked = {_recoded(part, entry) for part in cell.split("|")}
+        return "|".join(sorted(filter(None, ticked))) or None
+    if points := _POINTS_LAST.fullmatch(cell.strip()):  # "Requires assistance (2)"
+        return points[1]
+    code = normalise_value(code_of(cell))
+    if code is None or code in map(normalise_value, items(entry.missing)):
+        return None
+    pairs = (pair.split("=") for pair in items(entry.recode))
+    return next((new for old, new in pairs if normalise_value(old) == code), code_of(cell))
+
+
+def _add(counts: dict[str, int], entry: Entry, cells: pd.Series | np.ndarray) -> None:
     counts[entry.name] = counts.get(entry.name, 0) + int(np.count_nonzero(cells))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from matchad.cohort.meta import Role
 from matchad.cohort.names import bare, require
-from matchad.cohort.readers.dictionary import Decoder, Entry, Header, items, leaks
+from matchad.cohort.readers.dictionary import Decoder, Entry, Header, codes_of, items, leaks
 from matchad.cohort.readers.sheet import Sheet
 from matchad.cohort.table import Table
 from matchad.cohort.values import CellError, normalise_values
@@ -52,6 +52,11 @@ class Study:
             raise InputError(
                 f"--keep cannot restore {listing(refused)}: it gives the diagnosis away."
             )
+
+    def note_lookalikes(self, sheets: Sequence[Sheet], genuine: Sequence[Sheet]) -> None:
+        """Count the files that share columns with a table of the study, but are not that table."""
+        names = [sheet.name for sheet in sheets if not any(sheet is other for other in genuine)]
+        self.account.count("skipped_lookalikes", len(names), files=names)
 
     def wants(self, entry: Entry) -> bool:
         """Whether the entry is a feature or a covariate, and is neither dropped nor the label."""
@@ -146,7 +151,7 @@ def one_of_each(sheets: Iterable[tuple[str, Sheet]]) -> dict[str, Sheet]:
 
 def stage_names(codes: pd.Series, names: dict[str, str], unlabelled: Collection[str]) -> pd.Series:
     """A diagnosis column as stage names, NaN where unlabelled. ``NL to MCI`` is MCI."""
-    spelled = normalise_values(codes).str.replace(r"^.* to |^stable: ", "", regex=True)
+    spelled = normalise_values(codes_of(codes)).str.replace(r"^.* to |^stable: ", "", regex=True)
     unknown = spelled.notna() & ~spelled.isin([*names, *unlabelled])
     if unknown.any():
         raise CellError(

@@ -143,7 +143,7 @@ def test_quality_flags(prepare):
         values(row) for row in result.table[["ST10CV", "ST29SV", "ST88SV", "ST40CV"]].values
     ] == [
         [None, None, None, None],
-        [1500000, None, 3100, None],
+        [1500000, 3000, 3100, None],
         [None, 3200, 3300, None],
         [None, 3400, 3500, 9200],
         [1450000, 3600, 3700, 9300],
