@@ -1,14 +1,16 @@
 """NACC's visit, MRI, SCAN and CSF files, in the old and new layouts, joined by date."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import combinations
 
 import pandas as pd
 
-from matchad.cohort.meta import Role, years_since_first
+from matchad.cohort.meta import Role
 from matchad.cohort.names import bare, require
 from matchad.cohort.readers.dates import assemble_dates, read_dates
-from matchad.cohort.readers.dictionary import Decoder, Entry, Header, dictionary
+from matchad.cohort.readers.dictionary import Decoder, Entry, Header, codes_of, dictionary
 from matchad.cohort.readers.sheet import Sheet
 from matchad.cohort.readers.study import Study, one_of_each, stage_names
 from matchad.cohort.table import Table
@@ -17,6 +19,12 @@ from matchad.errors import InputError, listing
 from matchad.settings import ReadSettings
 
 STAGES = {"1": "normal", "2": "impaired", "3": "mci", "4": "dementia"}
+_WORDS = {
+    "normal cognition": "normal",
+    "impaired-not-mci": "impaired",
+    "mci": "mci",
+    "dementia": "dementia",
+}
 # All 8s (not calculated) or all 9s (failed), as wide as the field.
 _SENTINELS = [float(f"{d * a}.{d * b}") for d in "89" for a in range(1, 5) for b in (3, 4)]
 _DATES = {
@@ -34,22 +42,26 @@ def kind_of(sheet: Sheet) -> str | None:
     header = Header(sheet.columns)
     if "NACCID" not in header:
         return None
-    return next((kind for kind in _DATES if header.find(*_DATES[kind], *_MARKS[kind])), None)
+    if header.find(*_DATES["visit"], *_MARKS["visit"]):
+        return "visit"
+    # Files of PET, quality control and the like have such dates too, but none of the measures.
+    measured = {entry.table for entry in header.locate(_entries([sheet]))}
+    kinds = (kind for kind in ("scan", "mri", "csf") if kind in measured)
+    return next((kind for kind in kinds if header.find(*_DATES[kind], *_MARKS[kind])), None)
 
 
 def read_nacc(sheets: Sequence[Sheet], settings: ReadSettings, needed: Collection[str]) -> Table:
     """One row per person, or per scan or visit. ``needed`` holds the columns of a trained model."""
-    files = one_of_each((str(kind_of(sheet)), sheet) for sheet in sheets)
-    if "visit" not in files:
+    study = Study(_entries(sheets), settings, Decoder(_SENTINELS), covariates=("NACCAGE", "SEX"))
+    files = _files_to_read(study, sheets)
+    if not files["visit"]:
         raise InputError(
             f"{sheets[0].path} needs NACC's visit file beside it, with NACCUDSD and dates."
         )
-    entries = [*dictionary("nacc"), *(e for sheet in sheets for e in _scan_regions(sheet))]
-    study = Study(entries, settings, Decoder(_SENTINELS), covariates=("NACCAGE", "SEX"))
     study.check_options(sheets)
-    visits = _read_visits(study, files["visit"], dated=len(files) > 1)
+    visits = _read_visits(study, files["visit"][0], dated=sum(map(len, files.values())) > 1)
     scans = _read_scans(study, files, needed)
-    samples = _read_samples(study, files.get("csf"))
+    samples = _read_samples(study, files["csf"][0]) if files["csf"] else None
 
     rows = visits if scans is None else _scans_with_visits(study, scans, visits)
     if samples is not None:
@@ -67,17 +79,49 @@ def read_nacc(sheets: Sequence[Sheet], settings: ReadSettings, needed: Collectio
     else:
         rows = _one_per_person(study, rows, by_scan=scans is not None)
         ids = rows["person"]
-    meta = rows.filter([Role.LABEL, Role.SITE]).assign(
-        id=ids, subject=rows["person"], time=years_since_first(rows["date"], rows["person"])
+    meta = rows.filter([Role.LABEL, Role.SITE, Role.VISIT]).assign(
+        id=ids, subject=rows["person"], time=_years_since_first_visit(rows, visits)
     )
-    return study.table(meta, rows, settings.visits or "first")
+    table = study.table(meta, rows, settings.visits or "first")
+    # A model knows a column that --keep added by its spelling in the training files.
+    for entry, columns in Header(needed).locate(study.chosen.values()).items():
+        if entry.name in table.frame and entry.name not in needed:
+            table.frame[columns[0]] = table.frame[entry.name]
+    return table
 
 
-def _scan_regions(sheet: Sheet) -> list[Entry]:
-    """SCAN's regional columns, named with the underscores that newer freezes drop."""
-    parts = (re.fullmatch(_SCAN_REGION, bare(column)) for column in sheet.columns)
-    names = ["_".join(part.groups()).upper() for part in parts if part]
-    return [Entry(name, "scan", "mri", values="0.001..", missing="-4") for name in names]
+def _entries(sheets: Sequence[Sheet]) -> list[Entry]:
+    """The dictionary, and SCAN's regions under the underscores that newer freezes drop."""
+    parts = (re.fullmatch(_SCAN_REGION, bare(name)) for sheet in sheets for name in sheet.columns)
+    names = dict.fromkeys("_".join(part.groups()).upper() for part in parts if part)
+    regions = [Entry(name, "scan", "mri", values="0.001..", missing="-4") for name in names]
+    return [*dictionary("nacc"), *regions]
+
+
+def _files_to_read(study: Study, sheets: Sequence[Sheet]) -> dict[str, list[Sheet]]:
+    """The wanted files by kind. Only SCAN's measures can come in more than one."""
+    labelled = any("NACCUDSD" in Header(sheet.columns) for sheet in sheets)
+    files: dict[str, list[Sheet]] = defaultdict(list)
+    genuine = []
+    for sheet in sheets:
+        kind = str(kind_of(sheet))
+        if kind == "visit" and labelled and "NACCUDSD" not in Header(sheet.columns):
+            continue
+        genuine.append(sheet)
+        if kind == "visit" or study.offered(sheet, kind):
+            files[kind].append(sheet)
+        else:
+            study.account.note("skipped_block", file=sheet.name)
+    study.note_lookalikes(sheets, genuine)
+    one_of_each((kind, sheet) for kind in ("visit", "mri", "csf") for sheet in files[kind])
+    return files
+
+
+def _years_since_first_visit(rows: pd.DataFrame, visits: pd.DataFrame) -> pd.Series:
+    """Counted from the visit file, since a person's first visit need not have become a row."""
+    first = visits.groupby("person")["date"].min().reindex(rows["person"]).set_axis(rows.index)
+    first = first.fillna(rows.groupby("person")["date"].transform("min"))
+    return (rows["date"] - first).dt.days / 365.25
 
 
 def _read(
@@ -117,10 +161,15 @@ def _read_visits(study: Study, sheet: Sheet, dated: bool) -> pd.DataFrame:
     site = require(settings.site, sheet.columns, "--site") if settings.site else "NACCADC"
     # A visit file that someone has already joined can hold any of the other files' columns.
     tables = ["person", "visit", "mri", "scan", "csf"]
-    visits, text = _read(study, sheet, "visit", tables, [label, site, "NACCVNUM"], dated)
+    extras = [label, site, "NACCVNUM"]
+    if any(entry.name == "PRIMLANG" for entry in study.offered(sheet, "person")):
+        extras += ["PRIMLANG", "NACCLANG"]
+    visits, text = _read(study, sheet, "visit", tables, extras, dated)
+    if "PRIMLANG" in visits:
+        visits["PRIMLANG"] = _language(visits["PRIMLANG"], text)
     if label in text and bare(label) == "naccudsd":
-        visits["label"] = stage_names(text[label], STAGES, ["8", "-4"])
-        study.account.count("no_diagnosis", (normalise_values(text[label]) == "8").sum())
+        visits["label"] = stage_names(text[label], STAGES | _WORDS, ["8", "-4"])
+        study.account.count("no_diagnosis", (normalise_values(codes_of(text[label])) == "8").sum())
     elif label in text:
         codes = [e.missing for e in study.entries if bare(e.name) == bare(label)]
         visits["label"] = text[label].mask(
@@ -128,38 +177,82 @@ def _read_visits(study: Study, sheet: Sheet, dated: bool) -> pd.DataFrame:
         )
     if site in text:
         visits["site"] = text[site]
-    visits["number"] = as_numbers(text[["NACCVNUM"]])["NACCVNUM"] if "NACCVNUM" in text else 0
-    return visits.reset_index(drop=True)
+    visits["number"] = as_numbers(text.reindex(columns=["NACCVNUM"]))["NACCVNUM"]
+    visits = visits.reset_index(drop=True)
+    number = visits["number"].where(visits["number"] >= 1)
+    if number.hasnans:
+        rank = visits[["person", "date"]].sort_values("date", kind="stable").groupby("person")
+        number = number.fillna(rank.cumcount() + 1)
+    return visits.assign(visit=number.astype(int).astype("str"))
+
+
+def _language(language: pd.Series, text: pd.DataFrame) -> pd.Series:
+    """PRIMLANG's codes as NACC derives NACCLANG from them: 3 Chinese, 4 Russian, 5 Japanese.
+
+    NACC's dictionary gives NACCLANG the old 5 and 6 instead. A column with 6 and no 4 follows it.
+    """
+    cells = text.filter(["PRIMLANG", "NACCLANG"])
+    codes = as_numbers(cells.apply(codes_of)).reindex(columns=["PRIMLANG", "NACCLANG"])
+    new = codes["NACCLANG"]
+    as_in_dictionary = bool((new == 6).any() and not (new == 4).any())
+    is_old = (codes["PRIMLANG"] == language) | as_in_dictionary
+    return language.mask(is_old, language.replace({4: 3, 5: 4, 6: 5}))
 
 
 def _read_scans(
-    study: Study, files: dict[str, Sheet], needed: Collection[str]
+    study: Study, files: dict[str, list[Sheet]], needed: Collection[str]
 ) -> pd.DataFrame | None:
     """The scans that have volumes. The two protocols are never pooled: the fuller one is used."""
     options = []
     for kind in ("mri", "scan"):
-        if kind in files and (found := study.offered(files[kind], kind)):
-            scans, text = _read(study, files[kind], kind, [kind], ["NACCMVOL"])
-            names = [entry.name for entry in found]
-            usable = scans[names].notna().any(axis=1)
-            if "NACCMVOL" in text:
-                usable &= normalise_values(text["NACCMVOL"]) == "1"
-            study.account.count("scans_without_volumes", (~usable).sum())
-            rank = len(set(names) & set(needed)), scans["person"][usable].nunique()
-            options.append((rank, files[kind], scans[usable].reset_index(drop=True)))
+        if files[kind]:
+            scans = _stack(
+                study, [(sheet, _with_volumes(study, sheet, kind)) for sheet in files[kind]]
+            )
+            rank = len(set(scans.columns) & set(needed)), scans["person"].nunique()
+            options.append((rank, files[kind], scans))
     if not options:
         return None
-    _, sheet, scans = max(options, key=lambda option: option[0])
+    _, sheets, scans = max(options, key=lambda option: option[0])
     if len(options) > 1:
-        study.account.note("one_protocol", file=sheet.name)
+        study.account.note("one_protocol", file=listing(sheet.name for sheet in sheets))
     if scans.empty:
-        raise InputError(f"{sheet.path} has no scan with volumes. Leave mri out of --features.")
+        raise InputError(f"{sheets[0].path} has no scan with volumes. Leave mri out of --features.")
     return scans
 
 
-def _read_samples(study: Study, sheet: Sheet | None) -> pd.DataFrame | None:
-    if sheet is None or not (found := study.offered(sheet, "csf")):
-        return None
+def _with_volumes(study: Study, sheet: Sheet, kind: str) -> pd.DataFrame:
+    scans, text = _read(study, sheet, kind, [kind], ["NACCMVOL"] if kind == "mri" else [])
+    usable = scans[[entry.name for entry in study.offered(sheet, kind)]].notna().any(axis=1)
+    if "NACCMVOL" in text:
+        usable &= normalise_values(codes_of(text["NACCMVOL"])) == "1"
+    study.account.count("scans_without_volumes", (~usable).sum())
+    return scans[usable]
+
+
+def _stack(study: Study, parts: list[tuple[Sheet, pd.DataFrame]]) -> pd.DataFrame:
+    """SCAN's and CLARiTI's files as one. A scan in both is taken from the first."""
+    keys = [pd.MultiIndex.from_frame(scans[["person", "date"]]) for _, scans in parts]
+    kept = [scans for _, scans in parts]
+    for i, j in combinations(range(len(parts)), 2):
+        pair = parts[i][0], parts[j][0]
+        frozen = all(re.search(r"nacc\d+", sheet.name.lower()) for sheet in pair)
+        if frozen or keys[j].isin(keys[i]).any():
+            one_of_each((_programme(sheet), sheet) for sheet in pair)
+        repeated = pd.MultiIndex.from_frame(kept[j][["person", "date"]]).isin(keys[i])
+        study.account.count("repeated_scans", repeated.sum())
+        kept[j] = kept[j][~repeated]
+    return pd.concat(kept, ignore_index=True).copy()
+
+
+def _programme(sheet: Sheet) -> str:
+    """Later freezes have one file for both programmes, which succeeds SCAN's."""
+    name = sheet.name.lower()
+    return "CLARiTI" if "clariti" in name and "scan" not in name else "SCAN"
+
+
+def _read_samples(study: Study, sheet: Sheet) -> pd.DataFrame:
+    found = study.offered(sheet, "csf")
     samples, _ = _read(study, sheet, "csf", ["csf"])
     measured = samples[[entry.name for entry in found]].notna().any(axis=1)
     study.account.count("csf_without_value", (~measured).sum())
@@ -234,8 +327,9 @@ def _scans_with_visits(study: Study, scans: pd.DataFrame, visits: pd.DataFrame) 
 
 
 def _one_per_person(study: Study, rows: pd.DataFrame, by_scan: bool) -> pd.DataFrame:
-    """The earliest row, preferring one with a visit and then one with CSF, whatever its label."""
-    sort_keys = [name for name in ("has_visit", "has_csf") if name in rows]
+    """The earliest row that has a visit, and CSF if that is required, whatever its label."""
+    wanted = ["has_visit", *(["has_csf"] if "csf" in study.settings.require else [])]
+    sort_keys = [name for name in wanted if name in rows]
     chosen = rows.sort_values(sort_keys, ascending=False, kind="stable").drop_duplicates("person")
     what = "scans" if by_scan else "visits"
     study.account.count("other_visits", len(rows) - len(chosen), what=what)
