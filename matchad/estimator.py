@@ -101,6 +101,7 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
         y: ArrayLike,
         groups: ArrayLike | None = None,
         *,
+        times: ArrayLike | None = None,
         sites: ArrayLike | None = None,
     ) -> Self:
         """Train on all rows, and stage them.
@@ -114,10 +115,12 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
         groups
             Each row's subject. A subject's rows stay in one fold. Without it, subjects are found
             from a column that repeats as they do, or from near-identical rows.
+        times
+            Each row's time in years, or its date. Without it, a column with a usual name is used.
         sites
             Each row's site. A second fit then gives scores with whole sites held out.
         """
-        self._fit(X, y, groups, sites)
+        self._fit(X, y, groups, times, sites)
         return self
 
     def analyse(
@@ -126,15 +129,21 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
         y: ArrayLike,
         groups: ArrayLike | None = None,
         *,
+        times: ArrayLike | None = None,
         sites: ArrayLike | None = None,
     ) -> "Analysis":
         """``fit``, and return what changes between the stages and why each row got its stage."""
         from matchad.analysis.analyse import analyse
 
-        return analyse(self._fit(X, y, groups, sites))
+        return analyse(self._fit(X, y, groups, times, sites))
 
     def _fit(
-        self, X: Rows, y: ArrayLike, groups: ArrayLike | None, sites: ArrayLike | None
+        self,
+        X: Rows,
+        y: ArrayLike,
+        groups: ArrayLike | None,
+        times: ArrayLike | None,
+        sites: ArrayLike | None,
     ) -> "FitResult":
         # Imported here, so that loading a model and predicting do without Lightning.
         from matchad.training.datamodule import CohortDataModule
@@ -146,6 +155,7 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
             y,
             groups=groups,
             stages=self.stages,
+            times=times,
             sites=sites,
             keep=self.keep,
             missing=self.missing,
@@ -280,7 +290,8 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
     def _checked(self, X: Rows, any_units: bool = False) -> pd.DataFrame:
         """``X`` with the model's column names, after a look for columns that have shifted."""
         table = self._named(X)
-        for note in self.model_.check_shifts(table, refuse=not (any_units or self.any_units)):
+        refuse = not (any_units or self.any_units)
+        for note in self.model_.check_shifts(table, refuse=refuse, allow_constant=True):
             warnings.warn(note.sentence(python=True), stacklevel=4)
         return table
 

@@ -61,8 +61,9 @@ def attribute(result: FitResult) -> Attribution:
         table.insert(0, "encoder", name)
         tables.append(table.sort_values("importance", ascending=False, kind="stable"))
     reasons = _reasons(whole, rough_sizes, about)
-    reasons.insert(0, "id", cohort.meta.ids[reasons.index])
-    return Attribution(pd.concat(tables, ignore_index=True), reasons.reset_index(drop=True))
+    keys = cohort.meta.keys.iloc[reasons.index].reset_index(drop=True)
+    reasons = keys.join(reasons.reset_index(drop=True))
+    return Attribution(pd.concat(tables, ignore_index=True), reasons)
 
 
 def _linear_surrogate(explainer: Explainer, sample: Tensor) -> Tensor:

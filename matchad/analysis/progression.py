@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -43,7 +44,11 @@ def describe_progression(result: FitResult) -> Progression:
     cohort = result.cohort
     labels = result.folds.labels
     measures = Measures.of(cohort)
-    ids = cohort.meta.ids
+    keys = cohort.meta.keys
+    # Rows of several visits are indexed by id, subject and visit.
+    ids = (
+        pd.MultiIndex.from_frame(keys) if cohort.meta.visits else pd.Index(keys["id"]).rename(None)
+    )
     z: Tensor = unit_variance(result.embeddings[FINAL:])[0]
     stage = np.where(labels == UNLABELLED, result.predictions.stage.numpy(), labels)
     steps, notes = stage_steps(cohort, labels)
@@ -78,7 +83,7 @@ def describe_progression(result: FitResult) -> Progression:
             moves[places] = destinations(coupling, z[rows], *ends) - measures.values[rows]
     onward = pd.Series(stage[movers]).map(dict(steps)).to_numpy(int)
     whose = {
-        "id": ids[movers],
+        **{name: column.to_numpy()[movers] for name, column in keys.items()},
         "from": cohort.stages.decode(stage[movers]),
         "to": cohort.stages.decode(onward),
     }
@@ -88,12 +93,12 @@ def describe_progression(result: FitResult) -> Progression:
         pd.concat(changes, ignore_index=True) if steps else _empty("feature", "shift", "p_holm"),
         pd.DataFrame(transport, columns=[*_STEP, *tested, "plan_cost", "marginal_error"]),
         plans,
-        _headed(displacement, whose) if steps else _empty("id"),
+        _headed(displacement, whose) if steps else _empty(*keys.columns),
         notes,
     )
 
 
-def _headed(table: pd.DataFrame, columns: Mapping[str, object]) -> pd.DataFrame:
+def _headed(table: pd.DataFrame, columns: Mapping[Any, object]) -> pd.DataFrame:
     return pd.concat([pd.DataFrame(columns, table.index), table], axis="columns")
 
 

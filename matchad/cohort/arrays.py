@@ -13,17 +13,28 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 
 from matchad.cohort.cohort import Cohort, build_cohort
-from matchad.cohort.meta import Role
-from matchad.cohort.names import require
-from matchad.cohort.screening import site_columns
+from matchad.cohort.meta import Role, number_subjects
+from matchad.cohort.missing_codes import MissingCodes
+from matchad.cohort.names import DICTIONARY, require, usual
+from matchad.cohort.screening import screen_by_name, site_columns
 from matchad.cohort.stages import Label
-from matchad.cohort.subject_keys import find_subject_key
+from matchad.cohort.subject_keys import (
+    SubjectKey,
+    filled_down,
+    find_subject_key,
+    subjects_in,
+    usual_pattern,
+)
 from matchad.cohort.table import Table
+from matchad.cohort.visits.codes import PER_YEAR
+from matchad.cohort.visits.timeline import read_timeline
+from matchad.cohort.visits.times import read_times
 from matchad.errors import InputError, listing
 from matchad.notes import Account
 from matchad.settings import ReadSettings
 
 Rows = pd.DataFrame | ArrayLike
+_TIMES = "times"
 
 
 def cohort_of(
@@ -32,6 +43,7 @@ def cohort_of(
     *,
     groups: ArrayLike | None = None,
     stages: Sequence[Label] | None = None,
+    times: ArrayLike | None = None,
     sites: ArrayLike | None = None,
     keep: Sequence[str] = (),
     missing: Sequence[str | float] = (),
@@ -50,19 +62,82 @@ def cohort_of(
         roles[Role.SITE.value] = as_column(sites, "sites", X, len(frame))
     elif site_names:
         roles[Role.SITE.value] = frame[site_names[0]]
-    account.leave_out("named_site", site_names)
-    unused = list(site_names)
+    unused = []
     if groups is not None:
         roles[Role.SUBJECT.value] = as_column(groups, "groups", X, len(frame))
-    elif key := find_subject_key(frame, excluded=[*kept, *site_names]):
+    elif key := _subject_key(frame, [*kept, *site_names]):
         roles[Role.SUBJECT.value] = key.subjects
         account.note("subject_key", column=key.column)
         unused.append(key.column)
+    when = None if times is None else as_column(times, "times", X, len(frame))
+    visits, timing = _visits(frame, roles.get(Role.SUBJECT), when, settings, account)
+    account.leave_out("visit_or_time", timing := [name for name in timing if name not in kept])
+    features = frame.drop(columns=[*unused, *timing], errors="ignore")
+    named = screen_by_name(
+        features.drop(columns=list(kept), errors="ignore"), account, from_nacc="NACCID" in frame
+    )
     order = [] if stages is None else _listed(stages)
-    table = Table.of(frame.drop(columns=unused), labels, order=order, settings=settings, **roles)
+    table = Table.of(
+        features.drop(columns=named), labels, order=order, settings=settings, **roles, **visits
+    )
     table.account = account
     cohort = build_cohort(table)
     return replace(cohort, schema=replace(cohort.schema, feature_names_in=list(frame.columns)))
+
+
+def _subject_key(frame: pd.DataFrame, excluded: list[str]) -> SubjectKey | None:
+    """From a column or an index with a subject's usual name, or else by structure."""
+    levels = [name for name in frame.index.names if isinstance(name, str) and name not in frame]
+    cells = frame.reset_index(levels) if levels else frame
+    names = [*DICTIONARY["columns"]["subject"], *DICTIONARY["columns"]["id"]]
+    for name in usual(names, cells.columns.difference(excluded, sort=False)):
+        ids = cells[name].astype("str")
+        if pattern := usual_pattern(ids):
+            return SubjectKey(name, subjects_in(ids, pattern), pattern)
+        if (filled := filled_down(cells, name)) is not None:
+            return SubjectKey(name, filled)
+        if number_subjects(ids).max() + 1 < len(ids):
+            return SubjectKey(name, ids)
+    return find_subject_key(cells, excluded=excluded)
+
+
+def _visits(
+    frame: pd.DataFrame,
+    subjects: pd.Series | None,
+    times: pd.Series | None,
+    settings: ReadSettings,
+    account: Account,
+) -> tuple[dict[str, pd.Series], list[str]]:
+    """The roles ``visit`` and ``time`` where subjects repeat, and the columns that told them."""
+    people = np.arange(len(frame)) if subjects is None else number_subjects(subjects)
+    if people.max() + 1 == len(people):
+        return {}, []
+    cells = frame.reset_index(drop=True)
+    if times is not None:
+        cells = cells.assign(**{_TIMES: as_years(times)})
+        settings = settings.model_copy(update={"time": _TIMES, "time_unit": "years"})
+    timeline = read_timeline(
+        cells, people, endings=None, settings=settings, strict=True, account=account
+    )
+    assert timeline is not None
+    roles = {Role.VISIT.value: pd.Series(timeline.visits)}
+    if timeline.years is not None:
+        roles[Role.TIME.value] = pd.Series(timeline.years)
+    return roles, [name for name in timeline.columns if name in frame]
+
+
+def as_years(times: pd.Series) -> pd.Series:
+    """Numbers as they are, and dates or durations as years."""
+    times = times.infer_objects()
+    if pd.api.types.is_numeric_dtype(times):
+        return times.astype(float)
+    if pd.api.types.is_timedelta64_dtype(times):
+        return pd.to_timedelta(times).dt.total_seconds() / (24 * 3600 * PER_YEAR["days"])
+    text = times.astype("str").fillna("")
+    read = read_times(text, np.arange(len(text)), unit="years", references=[], codes=MissingCodes())
+    if read.unit is None:
+        raise InputError("times should hold years or dates.")
+    return read.values
 
 
 def _listed(values: Any) -> list[Any]:

@@ -93,7 +93,7 @@ def build_cohort(table: Table) -> Cohort:
             "Training takes more than one class. Empty cells and -1 count as unlabelled."
         )
     typed, codes = usable_columns(table, stages, labels)
-    subjects = merge_repeats(typed, table.subjects, account, find_visits=not table.subjects_given)
+    subjects = merge_repeats(typed, table.subjects, account, is_known=table.has_subject)
     if len(np.unique(subjects[labels != UNLABELLED])) < 2:
         raise InputError("All labels belong to one subject. Label at least two.")
     names_in = list(table.frame.columns)
@@ -106,7 +106,7 @@ def build_cohort(table: Table) -> Cohort:
     meta = RowMeta(
         ids=table.meta[Role.ID].to_numpy(),
         subjects=subjects,
-        time=table.meta[Role.TIME].to_numpy(float) if Role.TIME in table.meta else None,
+        visits=table.visits,
         sites=read_sites(table.meta[Role.SITE]) if Role.SITE in table.meta else None,
         covariates=read_covariates(features.frame, table.covariates, codes, account),
     )
@@ -142,7 +142,9 @@ def usable_columns(
     for name in is_code.columns[is_code.any()]:
         typed[name] = typed[name].mask(is_code[name])
     subjects = table.subjects
-    typed = without_bookkeeping(typed, subjects, keep=keep, account=account)
+    typed = without_bookkeeping(
+        typed, subjects, label=str(table.labels.name), keep=keep, account=account
+    )
     if (labels != UNLABELLED).any():
         typed = without_label_leakage(typed, stages, labels, subjects, keep=keep, account=account)
     return pd.concat([typed, table.frame[assays]], axis="columns"), codes

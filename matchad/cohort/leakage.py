@@ -14,6 +14,7 @@ from matchad.notes import Account
 
 KAPPA = 0.8
 _RECODING_KAPPA = 0.9  # for numbers, since a yes or no can be a true marker
+_TEST_RESULTS = {"positive", "negative", "pos", "neg", "+", "-"}  # judged as 1 and 0 are
 _MIN_SUBJECTS_A_SIDE = 10
 _FOLDS = 5
 _MAX_ROWS_A_STAGE = 1500
@@ -58,12 +59,13 @@ def without_label_leakage(
                 labelled.perfect_split(codes, 1 if is_suspect else frame.shape[1]) or as_codes
             )
         as_scale = _NO_SPLIT if is_text else labelled.best_split(codes, ordered=True)
-        if is_text or (has_few_levels and is_suspect):
+        is_test_result = is_text and set(levels) <= _TEST_RESULTS
+        if (is_text and not is_test_result) or (has_few_levels and is_suspect):
             is_recoding = as_codes.kappa >= KAPPA
         else:
             is_code = has_few_levels or as_scale.kappa < as_codes.kappa - 0.2
             is_recoding = is_code and as_codes.kappa >= _RECODING_KAPPA
-        split = as_codes if is_recoding else as_scale
+        split = as_codes if is_recoding or is_text else as_scale
         if split.kappa >= KAPPA:
             splits[str(name)] = split, is_recoding and name not in keep
     restated = [name for name, (_, is_left_out) in splits.items() if is_left_out]

@@ -34,24 +34,59 @@ COVARIATE_ROLES = (Role.AGE, Role.SEX, Role.HEAD_SIZE)
 
 
 @dataclass(frozen=True, kw_only=True)
+class Visits:
+    """Whose visit each row is, and when."""
+
+    subject_names: np.ndarray
+    names: np.ndarray
+    """As the table names the visits, or else their numbers from 1."""
+    people: np.ndarray
+    """A number from 0 for each subject as the table has them, whoever has copies of their rows."""
+    order: np.ndarray
+    """Each row's place from 0 among its subject's."""
+    years: np.ndarray | None
+    """Since the subject's first visit, or NaN. Dates would identify people, and are not kept."""
+
+    def take(self, rows: np.ndarray) -> "Visits":
+        """The marked rows, with their subjects numbered anew."""
+        return Visits(
+            subject_names=self.subject_names[rows],
+            names=self.names[rows],
+            people=pd.factorize(self.people[rows])[0],
+            order=self.order[rows],
+            years=None if self.years is None else self.years[rows],
+        )
+
+
+def row_keys(ids: np.ndarray, visits: Visits | None) -> pd.DataFrame:
+    """The columns that name each row in a file of results: ``id``, ``subject`` and ``visit``."""
+    keys = pd.DataFrame({"id": ids})
+    return keys if visits is None else keys.assign(subject=visits.subject_names, visit=visits.names)
+
+
+@dataclass(frozen=True, kw_only=True)
 class RowMeta:
     """One entry per row of a cohort."""
 
     ids: np.ndarray
     subjects: np.ndarray
     """A number from 0 for each subject, which all of their visits share."""
-    time: np.ndarray | None = None
-    """Years since the subject's first visit. Dates would identify people, and are not kept."""
+    visits: Visits | None = None
     sites: pd.Categorical | None = None
     covariates: dict[Role, pd.Series] = field(default_factory=dict)
     """Numbers or categories, each under the name of its column."""
+
+    @property
+    def keys(self) -> pd.DataFrame:
+        """The columns that name each row in a file of results."""
+        return row_keys(self.ids, self.visits)
 
     def take(self, rows: np.ndarray) -> "RowMeta":
         """The marked rows, with their subjects numbered anew."""
         return RowMeta(
             ids=self.ids[rows],
             subjects=pd.factorize(self.subjects[rows])[0],
-            time=None if self.time is None else self.time[rows],
+            visits=None if self.visits is None else self.visits.take(rows),
             sites=None if self.sites is None else self.sites[rows],
             covariates={role: column[rows] for role, column in self.covariates.items()},
         )
@@ -80,6 +115,22 @@ def read_covariates(
             is_code = codes.with_those_apart(numbers).in_numbers(numbers)
             found[role] = numbers[name].mask(is_code[:, 0])
     return {role: found[role] for role in COVARIATE_ROLES if role in found}
+
+
+def number_subjects(names: pd.Series) -> np.ndarray:
+    """A number from 0 for each row's subject. A row without one is a subject of its own.
+
+    ``AB-001`` is ``ab001``, but ``007`` and ``7`` can be different people.
+    """
+    codes, distinct = pd.factorize(names)
+    spelled = pd.Series(distinct).astype("str").str.strip().str.lower()
+    spelled = spelled.str.replace(r"([a-z])[ _-]([0-9])", r"\1\2", regex=True)
+    # Only short text can be a word for a missing value.
+    short = spelled[spelled.str.len() <= 4]
+    spelled = spelled.mask(normalise_values(short).isna().reindex(spelled.index, fill_value=False))
+    numbers = np.append(pd.factorize(spelled)[0], -1)[codes]
+    numbers[numbers < 0] = numbers.max(initial=-1) + 1 + np.arange((numbers < 0).sum())
+    return np.asarray(numbers)
 
 
 def read_sites(column: pd.Series) -> pd.Categorical:

@@ -12,6 +12,8 @@ from matchad.errors import InputError, suggestion
 
 _USUAL = DICTIONARY["missing"]
 _NUMBERS = np.array(sorted(_USUAL["numbers"]), dtype=float)
+_AMONG_WORDS = [f"{code:.15g}" for code in _NUMBERS if not -1 <= code < 77]
+_SPIKES = (-9999, -999, -99, 888, 999, 8888, 9999, 99999)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +57,9 @@ class MissingCodes:
     def in_text(self, column: pd.Series, spelled: pd.Series, *, is_numeric: bool) -> pd.Series:
         """Marks the codes among a column's normalised values. More words count among numbers."""
         words = [*_USUAL["words"], *(_USUAL["words_among_numbers"] if is_numeric else [])]
+        others = [name for name in spelled.dropna().unique()[:100] if name not in _AMONG_WORDS]
+        if others and all(number(name) is None for name in others) and len(others) <= 20:
+            words += _AMONG_WORDS
         return spelled.isin([*self.named(str(column.name)), *(words if self.usual else [])])
 
     def in_numbers(self, values: pd.DataFrame) -> np.ndarray:
@@ -76,7 +81,8 @@ class MissingCodes:
         # A code that stands apart is its column's least or greatest value, or hides behind one.
         ends = np.stack([np.fmin.reduce(cells), np.fmax.reduce(cells)])
         by_column = dict(self.by_column)
-        for i in np.flatnonzero(np.isin(ends, _NUMBERS).any(axis=0)):
+        has_spike = np.isin(cells[:: 1 + len(cells) // 2000], _SPIKES).sum(axis=0) >= 5
+        for i in np.flatnonzero(np.isin(ends, _NUMBERS).any(axis=0) | has_spike):
             if codes := _apart(cells[:, i]):
                 name = values.columns[int(i)]
                 by_column[name] = [*by_column.get(name, []), *(f"{code:.15g}" for code in codes)]
@@ -119,9 +125,26 @@ def _apart(column: np.ndarray) -> list[float]:
     # In a measurement with many values, hitting a code exactly is rare, and twice rarer still.
     is_far = gap >= (span if len(real) < ENOUGH_TO_JUDGE else span / np.where(counts > 1, 4, 2))
     is_only_negative = (values < 0) & (real[0] >= 0) & (gap >= min(3 * spacing, 4))
-    # 7, 8 and 9 are codes only above a short scale, and two-digit ones only above their column.
-    is_possible = (values < 0) | (values > 100) | (values > real[-1])
-    is_possible &= (
-        (values < 0) | (values > 9) | (counts.sum() >= ENOUGH_TO_JUDGE) & (spacing >= 0.5)
-    )
-    return list(values[(is_far | is_only_negative) & is_possible])
+    is_code = (is_far | is_only_negative) & ((values < 0) | (values > 100))
+    # Two digits are a code only well above their column, since an age can be 95.
+    is_code |= is_far & (values > 9) & (values >= 1.4 * real[-1])
+    if counts.sum() >= ENOUGH_TO_JUDGE and spacing >= 0.5:
+        is_code |= _above_short_scale(values, counts, real)
+    # Among many different values, a pile at 999 is a code even within their range.
+    is_code |= np.isin(values, _SPIKES) & (counts >= 5 * max(2, counts[is_real].max()))
+    return list(values[is_code & (np.isin(values, _SPIKES) | ~np.isin(values, real))])
+
+
+def _above_short_scale(values: np.ndarray, counts: np.ndarray, real: np.ndarray) -> np.ndarray:
+    """Marks 7, 8 and 9 where they are codes, and not the upper end of a count or a score."""
+    gap = values - real[-1]
+    share = counts / counts.sum()
+    is_digit = np.isin(values, (7, 8, 9)) & (gap > 0)
+    # A count thins out toward its largest values, where a list of categories does not.
+    is_list = share[values == real[-1]].sum() >= 0.05 and share[values == 9].sum() >= 0.01
+    is_code = is_digit & ((gap >= real[-1] - real[0]) | (values == 9) & (gap >= 3) & is_list)
+    # 7 means refused, which is rare, and comes with another code.
+    has_seven = (is_digit & (values == 7)).any()
+    if has_seven and (is_digit.sum() == 1 or share[values == 7].sum() > 0.05):
+        return np.zeros_like(is_code)
+    return np.asarray(is_code)

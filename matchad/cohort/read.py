@@ -2,18 +2,20 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 
 from matchad.cohort.cohort import Cohort, build_cohort
-from matchad.cohort.meta import KEY_ROLES, Role
-from matchad.cohort.names import DICTIONARY, match, usual
-from matchad.cohort.readers import adni_tables, freesurfer, nacc
+from matchad.cohort.meta import Role
+from matchad.cohort.names import DICTIONARY, usual
+from matchad.cohort.readers import adni_tables, freesurfer, nacc, redcap
 from matchad.cohort.readers.adni import read_adni
 from matchad.cohort.readers.formats import find_files, open_sheet
-from matchad.cohort.readers.plain import read_plain
+from matchad.cohort.readers.pieces import cut_between_subjects, subject_starts
+from matchad.cohort.readers.plain import for_new_files, read_plain
 from matchad.cohort.readers.prepared import description_path, read_prepared
 from matchad.cohort.readers.sheet import EmptyTable, Sheet
 from matchad.cohort.table import Table
@@ -22,7 +24,8 @@ from matchad.errors import InputError, listing
 from matchad.notes import Note
 from matchad.settings import DataSettings, ReadSettings
 
-PREDICTION_COLUMNS = ["id", "given", "stage", "confidence"]
+VISIT_KEYS = ["subject", "visit"]
+_PREDICTION_COLUMNS = ["id", "given", "stage", "confidence"]
 
 
 @dataclass(frozen=True)
@@ -58,23 +61,43 @@ def read_table(paths: Sequence[Path], settings: ReadSettings) -> Table:
 def read_pieces(opened: Opened, settings: ReadSettings, needed: Collection[str]) -> Iterator[Table]:
     """New rows for a model with the ``needed`` columns. One plain table comes in pieces.
 
-    Joining files, and finding first visits, take all rows at once.
+    A piece holds all of its subjects' rows. Joining files takes all rows at once.
     """
     sheet, *others = opened.sheets
     study = not _is_own(sheet) and (nacc.kind_of(sheet) or adni_tables.kind_of(sheet))
-    if others or study or freesurfer.kind_of(sheet) or settings.visits == "first":
+    is_export = freesurfer.kind_of(sheet) or redcap.is_export(sheet)
+    if others or study or is_export or settings.visits == "first":
         yield _join(opened, settings, needed)
         return
+    pieces = sheet.pieces()
+    first = next(pieces)
+    table = _join(Opened([first], opened.notes), settings, needed)
+    if first.ends:
+        yield table
+        return
+    roles = table.roles
+    is_by_visit = Role.VISIT in table.meta
+    pieces = chain([first], pieces)
+    subject = roles.get(Role.SUBJECT)
+    if not _prepared(sheet):
+        found = {"subject_pattern", "time", "time_unit"}
+        settings = settings.model_copy(update=table.settings.model_dump(include=found))
+    if subject in sheet.columns:
+        starts, repeats = subject_starts(sheet, str(subject), settings.subject_pattern)
+        pieces = cut_between_subjects(pieces, starts)
+        is_by_visit |= repeats
     rows = 0
-    roles = dict[str, str]()
-    for piece in sheet.pieces():
-        table = _join(Opened([piece], opened.notes), settings.model_copy(update=roles), needed)
+    for piece in pieces:
+        update = roles if rows else {}
+        table = _join(Opened([piece], opened.notes), settings.model_copy(update=update), needed)
         if rows:  # the first piece has said where the roles came from
             table.account.notes = [note for note in table.account.notes if note.code != "roles"]
-        else:
-            roles = table.roles
         if Role.ID not in roles:
             table.meta[Role.ID] = pd.RangeIndex(rows + 1, rows + len(table.meta) + 1).astype("str")
+        if not is_by_visit:
+            table.meta = table.meta.drop(columns=[Role.VISIT, Role.TIME], errors="ignore")
+        elif Role.VISIT not in table.meta:
+            table.meta[Role.VISIT] = "1"
         rows += len(table.meta)
         yield table
 
@@ -90,9 +113,13 @@ def _join(opened: Opened, settings: ReadSettings, needed: Collection[str] | None
         raise InputError(
             f"{from_nacc[0].path} is from NACC and {from_adni[0].path} from ADNI. Give one study."
         )
-    if not training:
-        settings = _for_new_files(settings, opened.columns)
     if used := from_nacc or from_adni:
+        if not training:
+            settings = for_new_files(settings, opened.columns)
+        elif settings.time:
+            raise InputError(
+                "NACC's and ADNI's times come from their visit dates. Leave out --time."
+            )
         table = (
             nacc.read_nacc(used, settings, needed or ()) if from_nacc else read_adni(used, settings)
         )
@@ -113,6 +140,11 @@ def _join(opened: Opened, settings: ReadSettings, needed: Collection[str] | None
     if training and Role.LABEL not in table.meta:
         raise InputError(_no_label(used or sheets, bool(from_nacc)))
     return table
+
+
+def is_prediction(columns: Sequence[str]) -> bool:
+    """Whether a header is that of matchad's predictions."""
+    return [name for name in columns[:6] if name not in VISIT_KEYS][:4] == _PREDICTION_COLUMNS
 
 
 def _is_own(sheet: Sheet) -> bool:
@@ -143,34 +175,33 @@ def open_files(paths: Sequence[Path]) -> Opened:
     files = find_files(paths)
     sheets = []
     notes = []
+    empty = []
+    damaged = []
     for path in files:
         stray = len(files) > 1 and path not in paths
         try:
             sheet = open_sheet(path)
         except InputError as error:
-            if not (stray and (path.suffix.lower() == ".txt" or isinstance(error, EmptyTable))):
+            if not stray:
                 raise
+            if isinstance(error, EmptyTable):
+                empty.append(path.name)
+                continue
             notes.append(Note("skipped_file", {"reason": str(error)}))
+            damaged += [] if path.suffix.lower() == ".txt" else [error]
             continue
-        if stray and (_prepared(sheet) or sheet.columns[:4] == PREDICTION_COLUMNS):
+        if stray and (_prepared(sheet) or is_prediction(sheet.columns)):
             notes.append(Note("skipped_output", {"file": sheet.name}))
         else:
             sheets.append(sheet)
+    # A study's download holds many files, of which few are used.
+    if damaged and not any(nacc.kind_of(sheet) or adni_tables.kind_of(sheet) for sheet in sheets):
+        raise damaged[0]
+    if empty:
+        notes.append(Note("empty_files", {"files": empty}, count=len(empty)))
     if not sheets:
         raise InputError(f"Name the file to read: {listing(files)}.")
     return Opened(sheets, notes)
-
-
-def _for_new_files(settings: ReadSettings, columns: list[str]) -> ReadSettings:
-    """A model's settings, less any that name a column which the new files lack."""
-    roles = {role.value: getattr(settings, role) for role in KEY_ROLES}
-    present = {
-        role: name if name and match([name], columns) else None for role, name in roles.items()
-    }
-    keep = tuple(match(settings.keep, columns))
-    return settings.model_copy(
-        update=present | {"keep": keep, "drop": (), "categorical": (), "require": ()}
-    )
 
 
 def _require(table: Table, blocks: Sequence[str]) -> None:

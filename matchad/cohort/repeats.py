@@ -20,14 +20,18 @@ _MAX_ROWS = 20_000
 
 
 def merge_repeats(
-    frame: pd.DataFrame, subjects: np.ndarray, account: Account, *, find_visits: bool
+    frame: pd.DataFrame, subjects: np.ndarray, account: Account, *, is_known: np.ndarray
 ) -> np.ndarray:
-    """``subjects`` with copies as one subject, and near-identical rows too if ``find_visits``."""
+    """``subjects`` with copies as one subject.
+
+    So are near-identical rows, unless the subject of both ``is_known`` [n].
+    """
     merged = _merge(subjects, _copies(frame))
     account.count("copies", subjects.max() - merged.max())
-    if not find_visits:
+    if is_known.all() or (is_known.any() and len(frame) > _MAX_ROWS):
         return merged
-    grouped = _merge(merged, _near_identical(frame))
+    pairs = _near_identical(frame)
+    grouped = _merge(merged, pairs[:, ~is_known[pairs].all(axis=0)])
     if grouped.max() + 1 < _MIN_GROUPS:  # so few tight groups are clusters, such as stages or sites
         return merged
     account.count("near_identical", merged.max() - grouped.max())
@@ -50,23 +54,43 @@ def _merge(subjects: np.ndarray, pairs: np.ndarray) -> np.ndarray:
 
 
 def _copies(frame: pd.DataFrame) -> np.ndarray:
-    """Pairs of equal rows, unless their values are so common that chance would match them.
-
-    Chance is judged by a row's three rarest values alone, since columns are not independent.
-    """
+    """Pairs of equal rows, unless their values are so common that chance would match them."""
+    if frame.empty:
+        return np.empty((2, 0), dtype=np.int64)
     kind = pd.factorize(pd.util.hash_pandas_object(frame, index=False))[0]
     _, first, counts = np.unique(kind, return_index=True, return_counts=True)
-    repeated = first[counts > 1]
+    repeated = np.flatnonzero(counts > 1)
     if len(repeated) == 0:
         return np.empty((2, 0), dtype=np.int64)
-    shares = np.ones((len(repeated), frame.shape[1]))
-    for i, (_, column) in enumerate(frame.iloc[first].items()):
-        codes = pd.factorize(column)[0]
-        share = np.append(np.bincount(codes[codes >= 0]) / len(codes), 1)  # the last is for gaps
-        shares[:, i] = share[codes[counts > 1]]
-    expected_matches = np.sort(shares, axis=1)[:, :3].prod(axis=1) * len(first)
-    rows = np.flatnonzero(np.isin(kind, kind[repeated[expected_matches < _CHANCE_COPIES]]))
+    columns = [pd.factorize(column)[0] for _, column in frame.iloc[first].items()]
+    codes = np.stack(sorted(columns, key=np.max)[-_MAX_COLUMNS:], axis=1)
+    copied = repeated[_matches_by_chance(codes, counts, repeated) < _CHANCE_COPIES]
+    rows = np.flatnonzero(np.isin(kind, copied))
     return np.stack([rows, first[kind[rows]]])
+
+
+def _matches_by_chance(codes: np.ndarray, counts: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """How many exact matches chance would give each of the ``queries`` among distinct rows.
+
+    ``codes`` [n, d] is -1 for a gap, and each row occurs ``counts`` times. Columns are not
+    independent, so the estimate is local: where chance gives exact matches, it gives many more
+    rows that differ in one or two columns.
+    """
+    odds = np.zeros(codes[queries].shape)
+    for i, column in enumerate(codes.T):
+        share = np.append(np.bincount(column[column >= 0]) / len(column), 1)  # the last is for gaps
+        odds[:, i] = 1 / share[column[queries]] - 1
+    one_differs = odds.sum(axis=1)
+    two_differ = (one_differs**2 - np.square(odds).sum(axis=1)) / 2
+    near_per_match = (one_differs + two_differ).clip(1e-9)
+    expected = counts.sum() / near_per_match  # if all rows were near
+    step = 1 + len(codes) // _SAMPLE
+    unsure = np.flatnonzero((expected >= _CHANCE_COPIES) & (counts[queries] <= _MAX_VISITS))
+    for part in np.array_split(unsure, 1 + len(unsure) // 256):
+        n_different = (codes[queries[part], None] != codes[::step]).sum(axis=2)
+        n_near = np.isin(n_different, (1, 2)) @ counts[::step]
+        expected[part] = step * (n_near + counts[queries[part]]) / near_per_match[part]
+    return np.asarray(expected)
 
 
 def _near_identical(frame: pd.DataFrame) -> np.ndarray:

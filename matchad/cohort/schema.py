@@ -18,6 +18,7 @@ from matchad.settings import MIN_SUBJECTS, MIN_SUBJECTS_TO_SHARE
 
 _OTHER_UNITS = 5  # a whole column this many times too large or small is refused
 _IMPLAUSIBLE = 50  # and one cell this many times is flagged
+_ADVICE = "Correct it, or accept it with --any-units (in Python, any_units=True)."
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class Schema:
     """The categories of each categorical column. All other columns are numeric."""
     value_ranges: dict[str, tuple[float, float]]
     """For each numeric column, roughly its 1st and 99th percentile."""
+    binary: dict[str, tuple[float, float]]
+    """The two values of each numeric column that has no others, and five subjects with each."""
     missing_codes: MissingCodes
     assays: dict[str, Assays]
 
@@ -85,6 +88,7 @@ class Schema:
             n_words[name] = int(is_text[name].sum())
         if check_units:
             self._refuse_other_units(table, values)
+            self._refuse_other_codes(table, values)
         features = self._features(table, values)
         return replace(features, n_masked=dict(Counter(features.n_masked) + Counter(n_words)))
 
@@ -106,18 +110,33 @@ class Schema:
         is_new_code = self.missing_codes.outside(ranged, *self._ranges)
         beyond = self._beyond(ranged, _OTHER_UNITS) | is_new_code
         counts = beyond.sum(axis=0)
-        wrong = (counts >= MIN_SUBJECTS) & (counts > 0.9 * ranged.count().to_numpy())
+        n_measured = ranged.count().to_numpy()
+        wrong = (counts >= MIN_SUBJECTS) & (counts > 0.9 * n_measured)
+        # A column may also mix two units.
+        n_implausible = (self._beyond(ranged, _IMPLAUSIBLE) & ~is_new_code).sum(axis=0)
+        wrong |= (n_implausible >= MIN_SUBJECTS) & (n_implausible >= 0.1 * n_measured)
         for i in np.flatnonzero(wrong)[:1]:
             low, high = self.value_ranges[names[i]]
             others = listing(np.array(names)[wrong][1:])
-            cause = "to hold a missing code" if is_new_code[:, i].any() else "to be in other units"
+            is_code = 2 * is_new_code[:, i].sum() > counts[i]
+            cause = "to hold a missing code" if is_code else "to be in other units"
             raise CellError(
                 table[names[i]],
                 beyond[:, i],
                 f"but ran from about {low:g} to {high:g} in training, so it seems {cause}."
-                f"{f' So do {others}.' if others else ''} Correct it, or accept it with "
-                "--any-units (in Python, any_units=True).",
+                f"{f' So do {others}.' if others else ''} {_ADVICE}",
             )
+
+    def _refuse_other_codes(self, table: pd.DataFrame, values: pd.DataFrame) -> None:
+        """Refuse a binary column in which another value has taken the place of one of its two."""
+        for name, (low, high) in self.binary.items():
+            cells = values[name].to_numpy()
+            is_new = (cells != low) & (cells != high) & (np.abs(cells) <= 3)
+            if is_new.sum() >= MIN_SUBJECTS and not np.isin([low, high], cells).all():
+                complaint = (
+                    f"but held {low:g} or {high:g} in training, so it seems coded otherwise."
+                )
+                raise CellError(table[name], is_new, f"{complaint} {_ADVICE}")
 
     def _features(self, table: pd.DataFrame, values: pd.DataFrame) -> Features:
         is_code = pd.DataFrame(self.missing_codes.in_numbers(values), values.index, values.columns)
@@ -175,6 +194,7 @@ def infer_schema(
         n: Assays.fit(values[n], typed[column], subjects) for n, column in assay_columns.items()
     }
     value_ranges = _value_ranges(values, subjects)
+    binary = _binary(values, subjects)
     scarce = _scarce(values, subjects)
     account.leave_out("scarce", scarce)
     columns = list(candidates.columns.difference([*free_text, *scarce], sort=False))
@@ -185,6 +205,7 @@ def infer_schema(
             columns=columns,
             categories={name: categories[name] for name in columns if name in categories},
             value_ranges={name: value_ranges[name] for name in columns if name in value_ranges},
+            binary={name: binary[name] for name in columns if name in binary},
             assays={name: assays[name] for name in columns if name in assays},
         )
         features = schema._features(typed, values)
@@ -198,6 +219,16 @@ def infer_schema(
         columns = list(varies.index[varies])
     reasons = " ".join(note.sentence() for note in account.notes if note.level == "left_out")
     raise InputError(f"No column can serve as a feature. {reasons}".strip())
+
+
+def _binary(values: pd.DataFrame, subjects: np.ndarray) -> dict[str, tuple[float, float]]:
+    codes = values.loc[:, values.head(50).fillna(0).isin([-1, 0, 1, 2]).all()]
+    cells = codes.to_numpy(float)
+    ends = np.stack([np.fmin.reduce(cells), np.fmax.reduce(cells)])
+    is_binary = (ends[0] < ends[1]) & ~((cells > ends[0]) & (cells < ends[1])).any(axis=0)
+    for end in ends:
+        is_binary &= _count_subjects(cells == end, subjects) >= MIN_SUBJECTS
+    return dict(zip(codes.columns[is_binary], map(tuple, ends.T[is_binary].tolist()), strict=True))
 
 
 def _scarce(values: pd.DataFrame, subjects: np.ndarray) -> list[str]:

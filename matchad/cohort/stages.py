@@ -112,9 +112,10 @@ def _blanks(names: list[str], usual_codes: bool) -> list[str]:
         return blanks
     # A scale may go on, as from 6 to 7 and 8, or start at -2.
     reach = max(values, default=-np.inf)
+    step = np.diff(sorted(values)).max(initial=1)
     for name in sorted(suspects, key=lambda name: number(name) or 0):
         value = number(name)
-        if value is not None and values and -2 <= value <= reach + 2:
+        if value is not None and values and -2 <= value <= reach + step:
             reach = max(reach, value)
         else:
             blanks.append(name)

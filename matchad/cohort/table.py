@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.meta import Role
+from matchad.cohort.meta import Role, Visits, number_subjects, row_keys
 from matchad.cohort.missing_codes import MissingCodes
 from matchad.cohort.names import block_of
 from matchad.cohort.stages import UNLABELLED, Label, Stages, read_stages
 from matchad.cohort.values import CellError, normalise_values
+from matchad.cohort.visits.timeline import visit_order
+from matchad.cohort.visits.times import since_first
 from matchad.errors import InputError
 from matchad.notes import Account
 from matchad.settings import ReadSettings
@@ -77,12 +79,43 @@ class Table:
         """A number from 0 for each row's subject. A row without one is a subject of its own."""
         if Role.SUBJECT not in self.meta:
             return np.arange(len(self.meta))
-        names = self.meta[Role.SUBJECT]
-        # Compared as text, since 007 and 7 can be different people.
-        text = names.astype("str").str.strip().str.lower()
-        codes = pd.factorize(text.where(normalise_values(names).notna()))[0]
-        codes[codes < 0] = codes.max() + 1 + np.arange((codes < 0).sum())
-        return codes
+        return number_subjects(self.meta[Role.SUBJECT])
+
+    @property
+    def has_subject(self) -> np.ndarray:
+        """Marks the rows whose subject is known."""
+        if not self.subjects_given or Role.SUBJECT not in self.meta:
+            return np.full(len(self.meta), self.subjects_given)
+        return normalise_values(self.meta[Role.SUBJECT]).notna().to_numpy()
+
+    @property
+    def visit_order(self) -> np.ndarray:
+        """Each row's place from 0 among its subject's visits."""
+        names = self.meta.get(Role.VISIT, pd.Series("", self.meta.index)).to_numpy()
+        years = self.meta[Role.TIME].to_numpy(float) if Role.TIME in self.meta else None
+        return visit_order(self.subjects, names, years)
+
+    @property
+    def visits(self) -> Visits | None:
+        """The rows as visits, unless the table is one of people."""
+        if Role.VISIT not in self.meta or self.settings.visits == "first":
+            return None
+        people = self.subjects
+        years = (
+            since_first(self.meta[Role.TIME], people).round(6) if Role.TIME in self.meta else None
+        )
+        return Visits(
+            subject_names=self.meta[Role.SUBJECT].to_numpy(),
+            names=self.meta[Role.VISIT].to_numpy(),
+            people=people,
+            order=self.visit_order,
+            years=years.to_numpy(float) if years is not None and years.max() > 0 else None,
+        )
+
+    @property
+    def keys(self) -> pd.DataFrame:
+        """The columns that name each row in a file of results."""
+        return row_keys(self.meta[Role.ID].to_numpy(), self.visits)
 
     @property
     def missing_codes(self) -> MissingCodes:

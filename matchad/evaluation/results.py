@@ -227,7 +227,7 @@ def _predictions(cohort: Cohort, pooled: dict[Key, _Answered]) -> pd.DataFrame:
     table = keys.loc[keys.index.repeat([len(answered.rows) for answered in pooled.values()])]
     return table.reset_index(drop=True).assign(
         draw=whole.draw,
-        id=cohort.meta.ids[whole.rows],
+        **{str(name): column.to_numpy()[whole.rows] for name, column in cohort.meta.keys.items()},
         label=cohort.stages.decode(cohort.labels[whole.rows]),
         stage=cohort.stages.decode(whole.stage),
         **{

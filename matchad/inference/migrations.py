@@ -45,7 +45,7 @@ def _from_format_1(content: Content) -> Content:
             "stages": old["stages"],
             "reading": old["reading"],
             "schema": _renamed(old["schema"], offered="feature_names_in", spans="value_ranges")
-            | {"missing_codes": {"usual": False}},
+            | {"missing_codes": {"usual": False}, "binary": {}},
             "preprocessor": _preprocessor_1(old["pipeline"]),
             "supervised_steps": steps,
             "classifier": classifier | {"n_stages": len(names)},

@@ -90,12 +90,16 @@ class Model:
         codes = self.schema.missing_codes.plus(entries, self.schema.feature_names_in)
         return replace(self, schema=replace(self.schema, missing_codes=codes))
 
-    def check_shifts(self, table: pd.DataFrame, *, refuse: bool) -> list[Note]:
+    def check_shifts(
+        self, table: pd.DataFrame, *, refuse: bool, allow_constant: bool = False
+    ) -> list[Note]:
         """Notes on columns that have shifted. With ``refuse``, a large shift is an error."""
         if self.case_mix is None:
             return []
         frame = self.schema.transform(sample_rows(table), check_units=refuse).frame
-        return check_shifts(frame, self.case_mix, self.preprocessor, refuse=refuse)
+        return check_shifts(
+            frame, self.case_mix, self.preprocessor, refuse=refuse, allow_constant=allow_constant
+        )
 
     def applicability(self, x: Tensor, is_missing: Tensor) -> Applicability:
         """How far the model applies to preprocessed rows ``x``."""

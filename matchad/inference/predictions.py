@@ -15,7 +15,7 @@ from matchad.features.applicability import Applicability
 from matchad.notes import Note
 from matchad.scoring.postprocessor import CalibratedPrediction, severity
 
-_LACKS_FROM = 0.25
+_LACKS_FROM = 0.15
 _MAX_NAMED = 5
 
 FLAGS = {

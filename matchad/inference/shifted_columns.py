@@ -46,9 +46,17 @@ def sample_rows(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def check_shifts(
-    frame: pd.DataFrame, case_mix: CaseMix, preprocessor: Preprocessor, *, refuse: bool
+    frame: pd.DataFrame,
+    case_mix: CaseMix,
+    preprocessor: Preprocessor,
+    *,
+    refuse: bool,
+    allow_constant: bool,
 ) -> list[Note]:
-    """A note on the columns of ``frame`` that have shifted. A large shift is an error instead."""
+    """A note on the columns of ``frame`` that have shifted. A large shift is an error instead.
+
+    ``allow_constant`` spares a column with one usual value in all rows, as in partial dependence.
+    """
     is_copy = pd.util.hash_pandas_object(frame, index=False).duplicated()
     raw = to_matrix(frame[~is_copy.to_numpy()], preprocessor.ratios)
     unexplained = case_mix.unexplained(torch.from_numpy(raw))
@@ -68,12 +76,11 @@ def check_shifts(
     values = {"shifts": described, "column": columns[0]}
     values |= {"median": float(medians[worst]), "centre": float(centres[worst])}
     note = Note("shifted_columns", values, columns=columns)
-    # One usual value in all rows is a question put to the model, as in partial dependence.
-    is_asked = (np.nanvar(raw[:, shifted], axis=0) < 1e-20 * medians**2) & (np.abs(sizes) < 2.5)
-    excess = unexplained[shifted][~is_asked]
+    is_constant = np.nanvar(raw[:, shifted], axis=0) < 1e-20 * medians**2
+    excess = unexplained[shifted][~(allow_constant & is_constant & (np.abs(sizes) < 2.5))]
     if refuse and (excess.max(initial=0) >= _REFUSE_FROM or excess.sum() >= _REFUSE_SUM_FROM):
         raise InputError(
-            f"{note.sentence()} Correct the table, or accept it with --any-units (in Python, "
-            "any_units=True)."
+            f"{note.sentence()} Correct the table or, if these subjects truly differ so, give "
+            "--any-units (in Python, any_units=True)."
         )
     return [note]

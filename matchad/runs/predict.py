@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from matchad.cohort.names import match, require
-from matchad.cohort.read import PREDICTION_COLUMNS, open_files, read_pieces
+from matchad.cohort.read import VISIT_KEYS, is_prediction, open_files, read_pieces
 from matchad.errors import InputError
 from matchad.files import check_writable
 from matchad.inference.archive import check_archive, find_model
@@ -51,7 +51,7 @@ def predict(
         if path.suffix.lower() != ".csv":
             raise InputError(f"The output must be a .csv file, not {path}.")
         check_writable(path.parent)
-    for option in ("id", "label"):
+    for option in ("id", "subject", "time", "label"):
         if named := getattr(settings, option):
             require(named, opened.columns, f"--{option}")
     # Only now, so that a mistake in the arguments is reported without loading torch.
@@ -62,6 +62,9 @@ def predict(
     account = Account(model.notes)
     tally = Counter[int | str]()
     given = settings.model_dump(exclude_none=True, exclude={"any_units", "missing"})
+    for option, detail in ("subject", "subject_pattern"), ("time", "time_unit"):
+        if option in given:
+            given.setdefault(detail, None)
     needed = model.schema.needed
     sample = pd.DataFrame()
     rng = np.random.default_rng(0)
@@ -72,9 +75,8 @@ def predict(
         for table in read_pieces(opened, model.reading.model_copy(update=given), needed):
             with table.locating():
                 predictions = model.predict(table.frame, check_units=not settings.any_units)
-            result = predictions.table()
-            result.insert(0, "id", table.meta["id"].to_numpy())
-            result.insert(1, "given", table.labels.to_numpy())
+            keys = table.keys
+            result = keys.assign(given=table.labels.to_numpy()).join(predictions.table())
             # Someone may have added a column to an earlier output.
             _refuse_to_overwrite(out, result.columns.tolist(), data)
             append(result)
@@ -82,7 +84,7 @@ def predict(
                 from matchad.analysis import shapley
 
                 values = shapley.explain(model, table.frame, check_units=False)
-                append_values(pd.concat([result["id"], values.set_axis(result.index)], axis=1))
+                append_values(pd.concat([keys, values.set_axis(result.index)], axis=1))
             account.add(*predictions.notes)
             tally.update(predictions.tally())
             sample = _keep_sample(sample, table.frame, rng)
@@ -119,10 +121,11 @@ def _refuse_to_overwrite(out: Path, columns: list[str] | None, data: Sequence[Pa
     if out.is_file() and not any(map(out.samefile, data)):
         with out.open("rb") as file:
             first = file.readline(2**16)
-        start = ",".join(PREDICTION_COLUMNS).encode()
-        ours = (
-            first == header_line(columns) if columns else first.replace(b'"', b"").startswith(start)
-        )
+        ours = is_prediction(first.decode(errors="replace").replace('"', "").split(","))
+        if columns:
+            by_row = [name for name in columns if name not in VISIT_KEYS]
+            by_visit = [by_row[0], *VISIT_KEYS, *by_row[1:]]
+            ours = first in (header_line(by_row), header_line(by_visit))
     if not ours or (out.resolve() == run.predictions and run.record.exists()):
         raise InputError(
             f"{out} exists, and is no earlier output of this kind. Choose another --out."

@@ -46,7 +46,12 @@ def prepare(settings: DataSettings, out: Path) -> tuple[Table, Stages]:
         labels != UNLABELLED
     )
     roles = [role for role in dict.fromkeys([Role.ID, *KEY_ROLES]) if role in table.meta]
-    if (
+    if (visits := table.visits) is not None:
+        roles.append(Role.VISIT)
+        if visits.years is not None:
+            table.meta[Role.TIME] = visits.years
+            roles.append(Role.TIME)
+    elif (
         table.settings.subject
         and "subject" in roles
         and table.meta["subject"].equals(table.meta["id"])
@@ -62,6 +67,7 @@ def prepare(settings: DataSettings, out: Path) -> tuple[Table, Stages]:
         stages=tuple(map(str, stages.names)) if stages.ordered else (),
         blocks=table.blocks,
         assays=table.assays,
+        has_time=Role.TIME in roles,
         covariates=tuple(table.covariates.columns),
         source=table.settings,
     )

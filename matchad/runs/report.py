@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
 from matchad.analysis.analyse import Analysis, analyse
 from matchad.cohort.stages import UNLABELLED
@@ -27,11 +28,20 @@ def write_analysis(result: FitResult, folder: RunFolder) -> Analysis:
     write_csv(progression.transport, folder.table("transport"), digits=6)
     write_csv(progression.displacement, folder.table("displacement"), digits=3)
     for step, plan in enumerate(progression.plans, start=1):
-        pairs = plan.rename_axis(index="from_id", columns="to_id").stack().reset_index()
-        write_csv(pairs.rename(columns={0: "mass"}), folder.plans / f"step_{step}.csv", digits=4)
+        write_csv(_pairs(plan), folder.plans / f"step_{step}.csv", digits=4)
     write_csv(attribution.importance, folder.table("importance"), digits=4)
     write_csv(attribution.reasons, folder.table("reasons"), digits=3)
     return analysis
+
+
+def _pairs(plan: pd.DataFrame) -> pd.DataFrame:
+    """A row for each source and target, whose ids need not be distinct."""
+    sources, targets = (
+        keys.set_names([name or "id" for name in keys.names]).to_frame(index=False)
+        for keys in (plan.index, plan.columns)
+    )
+    pairs = sources.add_prefix("from_").merge(targets.add_prefix("to_"), how="cross")
+    return pairs.assign(mass=plan.to_numpy().ravel())
 
 
 def fit_sections(

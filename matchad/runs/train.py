@@ -100,9 +100,8 @@ def report_training(trained: Trained, folder: RunFolder) -> None:
 
 def _prediction_table(result: FitResult) -> pd.DataFrame:
     cohort = result.cohort
-    table = result.predictions.table()
-    table.insert(0, "id", cohort.meta.ids)
-    table.insert(1, "given", cohort.stages.decode(result.folds.labels))
+    given = cohort.stages.decode(result.folds.labels)
+    table = cohort.meta.keys.assign(given=given).join(result.predictions.table())
     if (masked := result.folds.held_out(cohort.labels).get("masked")) is not None:
         table["masked"] = cohort.stages.decode(np.where(masked, cohort.labels, UNLABELLED))
     return table

@@ -1,5 +1,6 @@
 """The settings of ``train``, ``predict``, ``prepare`` and ``simulate``."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -14,6 +15,7 @@ Block = Literal[
     "mri", "csf", "plasma", "pet", "demographics", "history", "cognition", "staging", "other"
 ]
 Blocks = Annotated[tuple[Block, ...], BeforeValidator(split_commas)]
+TimeUnit = Literal["days", "weeks", "months", "years", "day-first", "month-first"]
 DEFAULT_BLOCKS: tuple[Block, ...] = ("mri", "csf", "demographics")
 OTHER = "other"
 
@@ -106,6 +108,14 @@ class ReadSettings(Settings):
     """column of row ids, if not named id"""
     subject: str | None = None
     """column that groups one person's visits"""
+    subject_pattern: str | None = None
+    """regular expression whose first group is the subject, if that column also names the visit"""
+    time: str | None = None
+    """column of each visit's date, or of its days, months, years or age, if not usually named"""
+    time_unit: TimeUnit | None = None
+    """days, weeks, months or years; or for dates, day-first or month-first"""
+    traits: Names = ()
+    """columns that are entered once and hold for all of a person's visits, if not those found"""
     site: str | None = None
     """column of sites; adds a score with whole sites held out"""
     stages: Names = ()
@@ -125,9 +135,20 @@ class ReadSettings(Settings):
     """codes that mean missing, as CODE or COLUMN=CODE, beside the usual ones such as -4 and 999;
     none keeps those as values"""
     visits: Literal["first", "all"] | None = None
-    """first for one row per person, or all. By default first for NACC, and otherwise all"""
+    """first for each person's earliest visit, or all. By default first for NACC, and else all"""
     window: int = Field(183, ge=0, le=36500)
     """most days between a NACC or ADNI measurement and its visit"""
+
+    @field_validator("subject_pattern")
+    @classmethod
+    def _has_a_group(cls, pattern: str | None) -> str | None:
+        try:
+            n_groups = 1 if pattern is None else re.compile(pattern).groups
+        except re.error as error:
+            raise ValueError(f"it is no regular expression: {error}") from None
+        if n_groups == 0:
+            raise ValueError("put the subject's part in brackets, as in (.*)_v")
+        return pattern
 
 
 class DataSettings(ReadSettings):
@@ -137,7 +158,7 @@ class DataSettings(ReadSettings):
         tuple[Path, ...],
         BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
     ] = ()
-    """tables, or a folder of them: CSV, TSV, Excel or Parquet"""
+    """tables, or a folder of them: CSV, TSV, Excel, Parquet, SPSS, Stata, SAS or R"""
 
     @property
     def reading(self) -> ReadSettings:
@@ -161,6 +182,12 @@ class PredictSettings(Settings):
 
     id: str | None = None
     """column of row ids, if not as in training"""
+    subject: str | None = None
+    """column that groups one person's visits, if not as in training"""
+    time: str | None = None
+    """column of each visit's date or time, if not as in training"""
+    time_unit: TimeUnit | None = None
+    """days, weeks, months or years; or for dates, day-first or month-first"""
     label: str | None = None
     """column to copy into 'given'; it never affects a stage"""
     visits: Literal["first", "all"] | None = None

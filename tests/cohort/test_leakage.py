@@ -87,7 +87,22 @@ def test_a_serial_number_that_follows_recruitment_is_left_out(staged, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["years_to_dementia", "MonthsUntilConversion", "age at onset", "next_mmse", "died"]
+    "name",
+    [
+        "years_to_dementia",
+        "MonthsUntilConversion",
+        "age at onset",
+        "next_mmse",
+        "died",
+        "f1_24m",
+        "f1_y2",
+        "f1_fu",
+        "last_f1",
+        "AD_within_3y",
+        "years_to_alzheimers",
+        "dementia_onset_age",
+        "autopsy_braak",
+    ],
 )
 def test_the_future_is_left_out_unless_kept(staged, prepare, name):
     x, y = staged(100)
@@ -95,6 +110,34 @@ def test_the_future_is_left_out_unless_kept(staged, prepare, name):
     files = {"t.csv": x.assign(label=y).to_csv(index=False)}
     assert name not in prepare(files).table and name not in cohort_of(x, y).schema.columns
     assert name in prepare(files, "--keep", name).table
+
+
+def test_names_that_only_sound_like_the_future_or_a_diagnosis_stay(staged):
+    names = [
+        *["mother_age_at_death", "father_age_at_onset", "final_education_years", "will_to_live"],
+        *["ravlt_later", "time_to_last_word", "hypertension_dx", "walk_6m", "mri_T1", "mri_T2"],
+    ]
+    x, y = staged(100)
+    assert cohort_of(x.set_axis(names, axis=1), y).schema.columns == names
+
+
+@pytest.mark.parametrize("name", ["air_time{}", "walk_{}m", "vitamin_d{}", "trial_{}"])
+def test_numbered_tasks_are_no_later_visits(staged, name):
+    x, y = staged(100)
+    names = [name.format(i + 1) for i in range(10)]
+    assert cohort_of(x.set_axis(names, axis=1), y).schema.columns == names
+
+
+def test_a_test_result_that_mostly_agrees_with_the_diagnosis_stays(staged):
+    x, y = staged(300, shares=(0.5, 0.5, 0))
+    x["amyloid"] = np.where((y == 1) ^ (np.arange(300) % 14 == 0), "positive", "negative")
+    assert "amyloid" in cohort_of(x, y).schema.columns
+
+
+def test_large_whole_numbers_that_vary_as_measurements_do_are_features(prepare, staged):
+    x, y = staged(60)
+    x["clusterin"] = np.random.default_rng(0).integers(2 * 10**7, 6 * 10**7, 60)
+    assert "clusterin" in prepare({"t.csv": x.assign(label=y).to_csv(index=False)}).table
 
 
 @pytest.mark.parametrize("ordered", [True, False])

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from matchad.cohort.names import block_of
 from matchad.cohort.read import read_cohort
 from matchad.settings import DataSettings
 
@@ -47,4 +48,24 @@ def test_a_studys_dates_become_years_since_the_first_visit():
         "NACC1,2012-01-01,3,72\nNACC1,2010-01-01,1,70\nNACC2,2015-06-01,4,80\n"
     )
     cohort = read_cohort(DataSettings(data="uds.csv", visits="all"))
-    np.testing.assert_allclose(cohort.meta.time, [0, 2, 0], atol=0.01)
+    np.testing.assert_allclose(cohort.meta.visits.years, [0, 2, 0], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("block", "names"),
+    [
+        (
+            "mri",
+            ["L_bankssts_thickavg", "R_insula_surfavg", "LSurfArea", "Lthal", "RLatVent", "ICV"],
+        ),
+        ("cognition", ["TRAILA", "Trails B", "trail_making_a", "MMSE"]),
+        ("other", ["TRAIL_R3", "Leptin", "Resistin"]),
+    ],
+)
+def test_a_columns_name_gives_its_block(block, names):
+    assert {block_of(name) for name in names} == {block}
+
+
+def test_the_proteins_of_the_built_in_cohort_are_in_the_csf():
+    blocks = read_cohort(DataSettings()).blocks
+    assert blocks["TRAIL_R3"] == "csf" and set(blocks.values()) == {"csf", "demographics"}

@@ -29,6 +29,8 @@ def n_missing(values, **options):
         (RNG.integers(0, 2, 200), [8, 9]),
         (RNG.integers(55, 95, 200), [-1, 999]),
         (RNG.normal(3500, 500, 200), [999, 999, 8888]),
+        (RNG.normal(1000, 300, 200).round() + 0.5, [999] * 40),
+        (RNG.integers(1, 7, 200), [9] * 8),
     ],
 )
 def test_a_usual_code_that_stands_apart_is_missing(values, codes):
@@ -42,6 +44,9 @@ def test_a_usual_code_that_stands_apart_is_missing(values, codes):
     [
         np.resize(np.arange(90, 100), 200),
         np.resize(np.arange(60, 100), 200),
+        np.resize([0, 1, 2, 3, 7], 200),
+        np.resize([0, 1, 2, 0, 1, 2, 0, 7, 8, 9], 200),
+        np.r_[np.resize(np.arange(60, 81), 197), 95, 95, 95],
         np.resize([-1, 0, 1], 200),
         np.resize([-1, 1], 200),
         np.resize(np.arange(-9, 10), 200),
@@ -123,3 +128,12 @@ def test_a_whole_column_of_a_new_code_is_refused(staged):
     assert model.predict_table(x.assign(f0=-4), any_units=True).equals(
         model.predict_table(x.assign(f0=np.nan))
     )
+
+
+def test_a_numeric_code_among_words_is_missing():
+    assert n_missing(["never", "former", "current"] * 60 + ["-4"] * 10 + ["999"] * 10) == 20
+
+
+def test_nine_is_no_stage_above_seven():
+    x = np.random.default_rng(0).normal(size=(160, 3))
+    assert cohort_of(x, np.resize([1, 2, 3, 4, 5, 6, 7, 9], 160)).stages.names == [*range(1, 8)]

@@ -46,14 +46,85 @@ def test_noise_scores_nothing_when_the_subject_column_has_an_unknown_name(cli):
         (5, {"who": [f"STUDY-{i}x" for i in PERSON], "visit": VISIT}),
         (0.7, {"nummer": 1 + PERSON}),
         (0.7, {"specimen": [f"{300 + i}_{v}" for i, v in zip(PERSON, VISIT, strict=True)]}),
+        (
+            0.7,
+            {
+                "file": [
+                    f"sub-{i:03}_ses-{v}_T1w.nii.gz" for i, v in zip(PERSON, VISIT, strict=True)
+                ]
+            },
+        ),
+        (0.7, {"tag": [f"V{v}_P{i:03}" for i, v in zip(PERSON, VISIT, strict=True)]}),
+        (
+            0.7,
+            {"tag": [f"P{i}_201{v}-0{1 + i % 9}-1{v}" for i, v in zip(PERSON, VISIT, strict=True)]},
+        ),
+        (
+            5,
+            {
+                "subject": [
+                    ["ab", "AB", "AB-"][v] + f"{i:03}" for i, v in zip(PERSON, VISIT, strict=True)
+                ]
+            },
+        ),
         (0.7, {"tube": [f"M{i}{'abc'[v]}" for i, v in zip(PERSON, VISIT, strict=True)]}),
     ],
-    ids=["number by wave", "text by visit", "alike rows", "stem", "stem and letter"],
+    ids=[
+        "number by wave",
+        "text by visit",
+        "alike rows",
+        "stem",
+        "file",
+        "visit first",
+        "dated",
+        "spellings",
+        "stem and letter",
+    ],
 )
 def test_a_key_is_found_by_how_it_repeats(reader, noise, columns):
     cohort = reader(visits(noise).assign(**columns))
     assert adjusted_rand_score(cohort.meta.subjects, PERSON) == 1
     assert next(iter(columns)) not in cohort.schema.columns
+
+
+@pytest.mark.parametrize("reader", [read, from_python])
+@pytest.mark.parametrize("name", ["proband", "RID"])
+def test_a_key_is_found_with_many_visits_or_with_gaps(reader, name):
+    table = visits(5)
+    many = reader(table.assign(**{name: np.arange(300) // 25}, visit=np.arange(300) % 25))
+    assert many.meta.subjects.max() == 11
+    key = pd.Series(PERSON).map("P{}".format).mask(PERSON % 7 == 0)
+    gaps = reader(visits(0.1).assign(**{name: key}, visit=VISIT))
+    assert adjusted_rand_score(gaps.meta.subjects, PERSON) > 0.97
+
+
+@pytest.mark.parametrize("reader", [read, from_python])
+@pytest.mark.parametrize(("noise", "columns"), [(5, {"visit": VISIT}), (0.7, {})])
+def test_a_subject_that_is_typed_once_holds_for_the_rows_below(reader, noise, columns):
+    order = PERSON.argsort(stable=True)
+    table = visits(noise).assign(
+        subject=pd.Series(PERSON).map("P{}".format).where(VISIT == 0), **columns
+    )
+    assert adjusted_rand_score(reader(table.iloc[order]).meta.subjects, PERSON[order]) == 1
+
+
+def test_an_index_of_subjects_groups_the_rows():
+    table = visits(5).set_axis(pd.Index(PERSON, name="subject"))
+    assert adjusted_rand_score(from_python(table).meta.subjects, PERSON) == 1
+
+
+@pytest.mark.parametrize("name", ["scan_date", "converted", "DX_bl", "scan_id"])
+def test_the_estimator_leaves_out_by_name_what_the_command_does(staged, name):
+    x, y = staged(100)
+    assert name not in cohort_of(x.rename(columns={"f9": name}), y).schema.columns
+    assert name in cohort_of(x.rename(columns={"f9": name}), y, keep=[name]).schema.columns
+
+
+@pytest.mark.parametrize("n_copies", [2, 3])
+def test_copies_of_a_questionnaire_are_one_subject(n_copies):
+    items = pd.DataFrame(np.random.default_rng(0).integers(4, size=(120, 15))).add_prefix("item")
+    table = pd.concat([items.assign(label=np.arange(120) % 3)] * n_copies)
+    assert read(table).meta.subjects.tolist() == [*range(120)] * n_copies
 
 
 @pytest.mark.parametrize("mark", ",.")

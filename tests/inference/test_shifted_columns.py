@@ -88,3 +88,25 @@ def test_the_command_judges_the_whole_file_and_writes_nothing_if_it_refuses(
     x.sort_values("education").to_csv("sorted.csv", index=False)
     result = cli("predict", "model.ckpt", "sorted.csv")
     assert result.code == 0 and "Shifted" not in result.out
+
+
+def test_a_binary_column_in_other_codes_is_refused():
+    x, y = cohort(200, 0)
+    x["carrier"] = np.arange(200) % 2
+    fitted = MatchAD(settings={"rounds": 1, "steps": 2}).fit(x, y)
+    assert len(fitted.predict(x.assign(carrier=1))) == 200
+    with pytest.raises(InputError, match=r"'carrier' .* held 0 or 1 in training"):
+        fitted.predict(x.assign(carrier=x["carrier"] + 1))
+
+
+def test_a_column_that_mixes_two_units_is_refused(model):
+    x = cohort(200, 1)[0]
+    x.loc[:49, "hippo"] /= 1000
+    with pytest.raises(InputError, match=r"'hippo' .* other units"):
+        model.predict(x)
+
+
+def test_the_command_refuses_a_column_that_is_stuck_at_one_value(model, cli):
+    model.save("model.ckpt")
+    cohort(200, 1)[0].assign(hippo=2600).to_csv("new.csv", index=False)
+    assert "Shifted from training" in cli("predict", "model.ckpt", "new.csv").err

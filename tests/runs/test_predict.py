@@ -59,6 +59,19 @@ def test_pieces_give_the_same_file_and_account(cli, model, monkeypatch, form):
     pd.testing.assert_frame_equal(pd.read_csv("pieces.csv"), pd.read_csv("whole.csv"), atol=1e-7)
 
 
+@pytest.mark.parametrize("by", ["subject", "months"])
+def test_a_piece_holds_all_of_its_subjects_rows(cli, model, monkeypatch, by):
+    rows = NEW.drop(columns="id").assign(subject=NEW.index // 7, months=-6 * (NEW.index % 7))
+    rows.sort_values(by, kind="stable").to_csv("new.csv", index=False)
+    assert cli("predict", model, "new.csv", "--out", "whole.csv").code == 0
+    shrink(monkeypatch)
+    pieces = list(read_pieces(open_files([Path("new.csv")]), ReadSettings(), ["age"]))
+    assert sum(piece.meta["subject"].nunique() for piece in pieces) == 45
+    assert (len(pieces) > 1) == (by == "subject")
+    assert cli("predict", model, "new.csv", "--out", "pieces.csv").code == 0
+    pd.testing.assert_frame_equal(pd.read_csv("pieces.csv"), pd.read_csv("whole.csv"), atol=1e-7)
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [

@@ -6,7 +6,7 @@ import pandas as pd
 from matchad.cohort.values import CellError, normalise_values
 
 _FORMATS = [
-    *(f"%Y{mark}%m{mark}%d" for mark in ("-", "/", "")),
+    *(f"%Y{mark}%m{mark}%d" for mark in ("-", "/", ".", "")),
     *(
         mark.join([*order, year])
         for order in (("%m", "%d"), ("%d", "%m"), ("%d", "%b"))
@@ -14,18 +14,27 @@ _FORMATS = [
         for year in ("%Y", "%y")
     ),
     "%d%b%Y",
+    "%Y-%m",
+    "%m/%Y",
+    "%b %Y",
+    "%b-%y",
     "%d %B %Y",
     "%b %d, %Y",
     "%B %d, %Y",
 ]
 
 
-def read_dates(column: pd.Series) -> pd.Series:
-    """A column of dates in one format, which its own cells must settle. NaT where missing."""
+def read_dates(column: pd.Series, order: str | None = None) -> pd.Series:
+    """A column of dates in one format, with NaT where missing.
+
+    Its own cells must settle the format, unless the ``order`` is ``day-first`` or ``month-first``.
+    """
     text = column.str.strip().str.replace(r"[ T]\d\d?:.*$", "", regex=True)
     text = text.where(normalise_values(text).notna() & ~text.isin(["-4", "-1"]))
     codes, cells = pd.factorize(text)
-    readings = [pd.to_datetime(cells, format=form, errors="coerce") for form in _FORMATS]
+    excluded = {"day-first": "%m", "month-first": "%d"}.get(order or "", "-")
+    formats = [form for form in _FORMATS if not (form.startswith(excluded) and "%m" in form)]
+    readings = [pd.to_datetime(cells, format=form, errors="coerce") for form in formats]
     best = max(readings, key=lambda dates: np.count_nonzero(dates.notna()))
     if best.hasnans:
         wrong = text.isin(cells[best.isna()]).to_numpy()

@@ -1,20 +1,28 @@
 """Stacking and joining plain tables by the id that they share."""
 
 import re
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.names import DICTIONARY, fold, match, usual
+from matchad.cohort.names import DICTIONARY, fold, match
 from matchad.cohort.readers.pairing import Part, pair_rows
-from matchad.cohort.readers.roles import counts_rows, id_columns
+from matchad.cohort.readers.roles import counts_rows
+from matchad.cohort.screening import id_columns
 from matchad.cohort.values import normalise_values
+from matchad.cohort.visits.timeline import visit_columns
 from matchad.errors import InputError, listing
 from matchad.notes import Account
 
 
-def combine(parts: list[Part], named: list[str], account: Account) -> Part:
-    """Stack the parts that are pieces of one table, then join the stacks onto the first."""
+def combine(
+    parts: list[Part], named: list[str], dropped: Collection[str], account: Account
+) -> Part:
+    """Stack the parts that are pieces of one table, then join the stacks onto the first.
+
+    The parts need not agree in the ``dropped`` columns.
+    """
     stacks: list[list[Part]] = []
     for part in parts:
         stack = next((stack for stack in stacks if _alike(stack[0], part)), None)
@@ -24,7 +32,7 @@ def combine(parts: list[Part], named: list[str], account: Account) -> Part:
             stack.append(part)
     whole, *others = (_stack(stack, named, account) for stack in stacks)
     for other in others:
-        whole = _join(whole, other, named, account)
+        whole = _join(whole, other, named, dropped, account)
     return whole
 
 
@@ -44,25 +52,30 @@ def _stack(parts: list[Part], named: list[str], account: Account) -> Part:
     frames = [p.cells.rename(columns=match(p.cells.columns, first.cells.columns)) for p in parts]
     cells = pd.concat(frames).fillna("")
     columns = [*match(named, cells.columns).values(), *id_columns(cells.columns)]
+    columns += [first.record] if first.record else []
     if not columns:
         raise InputError(
             f"{listing(p.name for p in parts)} have the same columns and no id, so they may be "
             "copies. Give one, or add ids."
         )
-    columns = list(dict.fromkeys([*columns, *usual(DICTIONARY["columns"]["visit"], cells.columns)]))
+    columns = list(dict.fromkeys([*columns, *visit_columns(cells.columns)]))
     rows = pd.concat(frame.reindex(columns=columns).drop_duplicates() for frame in frames)
     if (again := rows.duplicated(keep=False)).any():
         twins = rows[again & (rows.iloc[:, 0] == rows[again].iloc[0, 0])]
         raise InputError(
             f"{twins.iloc[0, 0]!r} is on line {twins.index[0]} and line {twins.index[-1]}, so "
             "these look like two releases of one table. Give only one."
+            + " If they are two hemispheres, put lh and rh in the files' names."
+            * bool(first.kind)
         )
     name = " + ".join(part.name for part in parts)
     account.note("stacked", files=name)
-    return Part(name, cells, first.kind)
+    return Part(name, cells, first.kind, record=first.record)
 
 
-def _join(left: Part, right: Part, named: list[str], account: Account) -> Part:
+def _join(
+    left: Part, right: Part, named: list[str], dropped: Collection[str], account: Account
+) -> Part:
     """Keep every row of both. A column that both have must agree wherever both have a value."""
     pairing = pair_rows(left, right, named)
     i = pairing.left
@@ -87,7 +100,7 @@ def _join(left: Part, right: Part, named: list[str], account: Account) -> Part:
         mine = normalise_values(cells[ours])
         other = normalise_values(more[theirs])
         clash = mine.notna() & other.notna() & (mine != other)
-        if not clash.any() or _may_differ(right, theirs):
+        if not clash.any() or _may_differ(right, theirs) or match(dropped, [ours]):
             cells[ours] = cells[ours].mask(mine.isna(), more.pop(theirs))
         elif left.kind and right.kind:  # one region under two atlases
             more = more.rename(columns={theirs: f"{theirs} ({right.kind})"})
@@ -95,14 +108,15 @@ def _join(left: Part, right: Part, named: list[str], account: Account) -> Part:
             row = int(clash.argmax())
             raise InputError(
                 f"Column {ours!r} has {cells[ours].iloc[row]!r} for {ids.iloc[row]!r}, but "
-                f"{more[theirs].iloc[row]!r} on line {source[row]}. Rename or remove one of them."
+                f"{more[theirs].iloc[row]!r} on line {source[row]}. Rename one, or give --drop."
             )
     sources = right.places | {
         name: pd.Series(right.cells.index) for name in more.columns if name not in right.places
     }
     places = {name: lines.iloc[i] for name, lines in left.places.items()}
     places |= {name: lines.iloc[j] for name, lines in sources.items() if name in more}
-    return Part(left.name, pd.concat([cells, more], axis="columns"), left.kind, places)
+    record = left.record or (right.record and next(iter(pairing.columns)))
+    return Part(left.name, pd.concat([cells, more], axis="columns"), left.kind, places, record)
 
 
 def _may_differ(part: Part, name: str) -> bool:

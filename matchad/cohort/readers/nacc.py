@@ -327,9 +327,8 @@ def _scans_with_visits(study: Study, scans: pd.DataFrame, visits: pd.DataFrame) 
 
 
 def _one_per_person(study: Study, rows: pd.DataFrame, by_scan: bool) -> pd.DataFrame:
-    """The earliest row that has a visit, and CSF if that is required, whatever its label."""
-    wanted = ["has_visit", *(["has_csf"] if "csf" in study.settings.require else [])]
-    sort_keys = [name for name in wanted if name in rows]
+    """The earliest row, preferring one with a visit and then one with CSF, whatever its label."""
+    sort_keys = [name for name in ("has_visit", "has_csf") if name in rows]
     chosen = rows.sort_values(sort_keys, ascending=False, kind="stable").drop_duplicates("person")
     what = "scans" if by_scan else "visits"
     study.account.count("other_visits", len(rows) - len(chosen), what=what)

@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 
 from matchad.cohort.names import DICTIONARY, match, usual
-from matchad.cohort.readers.roles import counts_rows, id_columns
+from matchad.cohort.readers.roles import counts_rows
+from matchad.cohort.screening import id_columns
 from matchad.cohort.values import normalise_values
+from matchad.cohort.visits.codes import read_codes
+from matchad.cohort.visits.timeline import visit_columns
 from matchad.errors import InputError, listing
 
 
@@ -21,6 +24,8 @@ class Part:
     kind: str | None = None
     """For a FreeSurfer table, what it measures."""
     places: dict[str, pd.Series] = field(default_factory=dict)
+    record: str | None = None
+    """For a REDCap export, the column of its records' ids."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,9 @@ def pair_rows(left: Part, right: Part, named: list[str]) -> Pairing:
     repeats = not (left.cells[ours].is_unique and right.cells[theirs].is_unique)
     if len(columns) == 1 and all(visits) and repeats:
         columns[visits[0][0]] = visits[1][0]
+    if len(columns) == 1 and not (left.cells[ours].is_unique or right.cells[theirs].is_unique):
+        shared = match(visit_columns(left.cells.columns), right.cells.columns)
+        columns |= dict(list(shared.items())[:1])
     a = _key(left.cells[list(columns)], "a")
     b = _key(right.cells[list(columns.values())], "b")
     if a["key"].duplicated().any() and b["key"].duplicated().any():
@@ -62,7 +70,8 @@ def _ids(column: pd.Series) -> pd.Series:
 
 def _candidates(part: Part, named: list[str]) -> dict[str, set[str]]:
     """The ids in each column that could pair the rows. A column that the user named is the one."""
-    names = list(match(named, part.cells.columns).values()) or id_columns(part.cells.columns)
+    names = list(match(named, part.cells.columns).values())
+    names = names or list(filter(None, [part.record, *id_columns(part.cells.columns)]))
     if not names:
         raise InputError(
             f"{part.name} has no id column to join on. Name it with --id, or name only the tables "
@@ -108,6 +117,6 @@ def _key(cells: pd.DataFrame, side: str) -> pd.DataFrame:
     """Each row's position, and its id and visits as one text. Without an id it matches nothing."""
     key = _ids(cells.iloc[:, 0]).reset_index(drop=True)
     for _, visit in cells.iloc[:, 1:].items():
-        key += "\n" + normalise_values(visit.str.removeprefix("ses-")).fillna("").to_numpy()
+        key += "\n" + read_codes(visit)["key"].to_numpy()
     unmatched = f"\n{side}" + key.index.to_series().astype("str")
     return pd.DataFrame({"key": key.fillna(unmatched), side: key.index})

@@ -1,35 +1,22 @@
-"""Tables that follow no dictionary: joined, and screened for what must not be a feature."""
+"""Tables that follow no dictionary: joined, given their roles, and screened."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from matchad.cohort.meta import covariate_columns
 from matchad.cohort.missing_codes import MissingCodes
-from matchad.cohort.names import DICTIONARY, bare, block_of, match, require, usual
-from matchad.cohort.readers import freesurfer
-from matchad.cohort.readers.dictionary import leaks
-from matchad.cohort.readers.join import combine
-from matchad.cohort.readers.pairing import Part
-from matchad.cohort.readers.roles import (
-    counts_rows,
-    find_roles,
-    id_columns,
-    read_roles,
-    subject_by_structure,
-)
-from matchad.cohort.readers.sheet import UNNAMED, Sheet
-from matchad.cohort.screening import site_columns
+from matchad.cohort.names import block_of, match, require
+from matchad.cohort.readers.formats import EXAMPLE
+from matchad.cohort.readers.parts import combined, read_part, reshaped
+from matchad.cohort.readers.people import read_people
+from matchad.cohort.readers.roles import find_roles
+from matchad.cohort.readers.sheet import Sheet
+from matchad.cohort.screening import screen_by_name
 from matchad.cohort.table import Table
-from matchad.cohort.values import ENOUGH_TO_JUDGE
 from matchad.notes import Account
-from matchad.settings import ReadSettings
-
-_USUAL = DICTIONARY["columns"]
-_PATTERNS = DICTIONARY["patterns"]
+from matchad.settings import OTHER, ReadSettings
 
 
 def read_plain(
@@ -40,57 +27,82 @@ def read_plain(
     For training, which needs none yet, whatever must not be a feature is left out.
     """
     account = Account()
-    parts = [_part(sheet, account) for sheet in sheets]
-    whole = _combine(parts, settings, account)
-    cells = whole.cells
-    drop, keep, categorical = (
-        [require(name, cells.columns, f"--{option}") for name in getattr(settings, option)]
-        for option in ("drop", "keep", "categorical")
+    parts = [read_part(sheet, settings, needed or (), account) for sheet in sheets]
+    parts, settings = reshaped(parts, settings, needed, account)
+    whole = combined(parts, settings, account)
+    columns = whole.cells.columns
+    if needed is not None:
+        settings = for_new_files(settings, list(columns))
+    # A column may be gone because it was bookkeeping, or one visit's.
+    read = [*columns, *(name for sheet in sheets for name in sheet.columns)]
+    drop = [require(name, read, "--drop") for name in settings.drop]
+    keep = [require(name, columns, "--keep") for name in settings.keep]
+    categorical = [require(name, columns, "--categorical") for name in settings.categorical]
+    features = list(match(needed or (), columns).values())
+    roles = find_roles(whole.cells, settings, taken=[*drop, *keep, *features], record=whole.record)
+    people = read_people(
+        whole,
+        roles,
+        settings,
+        features=[*keep, *features],
+        training=needed is None,
+        account=account,
     )
-    features = list(match(needed or (), cells.columns).values())
-    roles = find_roles(cells, settings, taken=[*drop, *keep, *features])
-    key = None
-    if settings.subject is None and (needed is None or settings.visits == "first"):
-        key = subject_by_structure(cells, roles, [*keep, *features])
-    if key:
-        roles["subject"] = key.column
+    cells = people.cells
     account.leave_out("dropped", drop)
-    frame = cells.drop(columns=[*roles.values(), *drop])
+    frame = cells.drop(columns=[*people.roles.values(), *drop], errors="ignore")
     scanned = {name for part in parts if part.kind for name in part.cells}
     blocks = {name: "mri" if name in scanned else block_of(name) for name in frame.columns}
+    if sheets[0].path == EXAMPLE:  # its other columns are proteins in the CSF
+        blocks = {name: "csf" if block == OTHER else block for name, block in blocks.items()}
     outside = []
     if needed is None:
-        screened = _screen(frame.drop(columns=keep, errors="ignore"), "NACCID" in cells, account)
+        timing = [name for name in people.timing if name in frame and name not in keep]
+        account.leave_out("visit_or_time", timing)
+        unscreened = frame.drop(columns=[*keep, *timing], errors="ignore")
+        screened = screen_by_name(unscreened, account, from_nacc="NACCID" in cells)
         outside = leave_out_other_blocks(blocks, settings.features, keep, account)
-        frame = frame.drop(columns=[*screened, *outside])
+        frame = frame.drop(columns=[*timing, *screened, *outside])
 
     # The codes of a column that is left out, or that new files lack, have nothing to mask.
     known = MissingCodes().plus(settings.missing if needed is None else (), cells.columns)
     used = {*frame.columns, *covariate_columns(outside).values(), roles.get("label")}
     by_column = {name: codes for name, codes in known.by_column.items() if name in used}
-    resolved = roles | {
+    resolved = {
         "keep": tuple(keep),
         "categorical": tuple(categorical),
         "missing": replace(known, by_column=by_column).entries,
     }
     table = Table(
-        meta=read_roles(
-            cells, roles, key=key, guess_subjects=settings.subject is None, account=account
-        ),
+        meta=people.meta,
         frame=frame,
         blocks={name: blocks[name] for name in frame.columns},
-        settings=settings.model_copy(update=resolved),
+        settings=people.settings.model_copy(update=resolved),
         account=account,
         covariates=cells[list(covariate_columns(outside).values())],
-        places=whole.places,
-        roles=roles,
+        places=people.places,
+        roles=people.roles,
     )
     table.subjects_given = bool(settings.subject) or table.subjects.max() + 1 < len(cells)
     if settings.visits == "first":
-        later = pd.Series(table.subjects).duplicated()
+        later = pd.Series(table.visit_order > 0)
         account.count("later_rows", later.sum())
         table.take(~later)
     return table
+
+
+def for_new_files(settings: ReadSettings, columns: list[str]) -> ReadSettings:
+    """A model's settings, less any that name a column which the new files lack."""
+    update: dict[str, object] = {"drop": (), "categorical": (), "require": ()}
+    for option in ("label", "id", "subject", "site", "time"):
+        if (name := getattr(settings, option)) and not match([name], columns):
+            update[option] = None
+    for option, detail in ("subject", "subject_pattern"), ("time", "time_unit"):
+        if option in update:
+            update[detail] = None
+    for option in ("keep", "traits"):
+        update[option] = tuple(match(getattr(settings, option), columns))
+    return settings.model_copy(update=update)
 
 
 def leave_out_other_blocks(
@@ -100,72 +112,3 @@ def leave_out_other_blocks(
     outside = [n for n, block in blocks.items() if chosen and block not in chosen and n not in keep]
     account.leave_out("other_blocks", outside)
     return outside
-
-
-def _combine(parts: list[Part], settings: ReadSettings, account: Account) -> Part:
-    """Join FreeSurfer's tables scan by scan, then all onto the table that has the labels."""
-    labels = [settings.label] if settings.label else _USUAL["label"]
-    others = [part for part in parts if not part.kind]
-    others.sort(key=lambda part: not usual(labels, part.cells.columns))
-    named = [name for name in (settings.id, settings.subject) if name]
-    if len(others) == len(parts):
-        return combine(others, named, account)
-    scans = combine([part for part in parts if part.kind], [], account)
-    scans.cells = freesurfer.with_subjects(scans.cells)
-    whole = combine([*others, scans], named, account)
-    # Someone without a scan is known by their own id.
-    ids = whole.cells[id_columns(whole.cells.columns)].replace("", None)
-    for name in ids.columns.intersection([freesurfer.SCAN_ID, "subject"]):
-        whole.cells[name] = ids[name].fillna(ids.bfill(axis="columns").iloc[:, 0]).fillna("")
-    return whole
-
-
-def _part(sheet: Sheet, account: Account) -> Part:
-    kind = freesurfer.kind_of(sheet)
-    cells = freesurfer.read_freesurfer(sheet, account) if kind else sheet.read()
-    account.count("read", len(cells), file=sheet.name)
-    account.add(*sheet.notes)
-    corner = cells.columns[0]
-    row_names = corner.startswith(UNNAMED) and not counts_rows(cells[corner])  # from pandas or R
-    if row_names and not id_columns(cells.columns):
-        cells = cells.rename(columns={corner: "id"})
-    unnamed = [name for name in cells.columns if name.startswith(UNNAMED)]
-    account.leave_out("no_header", unnamed)
-    if "participant_id" in cells:  # BIDS caps ages, to keep the oldest anonymous
-        for name in usual(["age"], cells.columns):
-            account.count("capped_ages", cells[name].str.contains("89+", regex=False).sum())
-            cells[name] = cells[name].str.replace("89+", "89")
-    return Part(sheet.name, cells.drop(columns=unnamed), kind)
-
-
-def _screen(frame: pd.DataFrame, from_nacc: bool, account: Account) -> list[str]:
-    """The columns to leave out by name, and row numbers by their values. No label is used."""
-    names = list(frame.columns)
-    # NACC's shorter names, such as PCA or CORT, mean other things in other tables.
-    known = [
-        n for n in names if bare(n) in leaks() and (from_nacc or re.search(_PATTERNS["study"], n))
-    ]
-    diagnoses = [name for name in names if re.search(_PATTERNS["diagnosis"], name)]
-    ids = [*id_columns(frame.columns), *usual([*_USUAL["row"], *_USUAL["visit"]], names)]
-    counters = [name for name in names if _identifies(frame[name])]
-    reasons = {
-        "named_diagnosis": [*usual(_USUAL["label"], names), *diagnoses, *known],
-        "named_id": [*ids, *counters],
-        "named_site": site_columns(frame),
-        "named_date": [name for name in names if re.search(_PATTERNS["date"], name)],
-    }
-    for code, columns in reasons.items():
-        account.leave_out(code, columns)
-    return [name for columns in reasons.values() for name in columns]
-
-
-def _identifies(column: pd.Series) -> bool:
-    """Whether whole numbers count the rows, or are too long to be anything but ids or dates."""
-    if len(column) < ENOUGH_TO_JUDGE or not column.iloc[0].strip().isdecimal():
-        return False
-    digits = column.str.strip()
-    if not digits.str.fullmatch("[0-9]{1,18}").all():
-        return False
-    numbers = np.sort(digits.astype("int64"))
-    consecutive = (np.diff(numbers) == 1).all() and not 1 < numbers[0] <= 100  # those may be ages
-    return bool(consecutive or (numbers[0] >= 10**7 and digits.str.len().nunique() == 1))

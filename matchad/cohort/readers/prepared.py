@@ -29,6 +29,8 @@ class Description(Settings):
     assays: dict[str, str]
     covariates: tuple[str, ...] = ()
     """Columns of age, sex and head size that are there for adjustments, and are no features."""
+    has_time: bool = False
+    """Whether the column ``time`` holds years since each subject's first visit."""
     source: ReadSettings
     """How the original files were read, so that a model can read more of them."""
 
@@ -71,7 +73,13 @@ def read_prepared(sheet: Sheet, settings: ReadSettings, needed: Collection[str] 
         "missing": (*settings.missing, *source.missing),
         "features": (),
     }
-    table = read_plain([restored], settings.model_copy(update=overrides), needed)
+    # Subjects, times and traits were settled then too.
+    settled: dict[str, object] = {"traits": (), "subject_pattern": None}
+    if needed is not None:
+        settled |= {"subject": None, "time": None, "time_unit": None}
+    if described.has_time and (needed is not None or settings.time is None):
+        settled |= {"time": "time", "time_unit": "years"}
+    table = read_plain([restored], settings.model_copy(update=overrides | settled), needed)
     blocks = {
         n: described.blocks.get(n, OTHER)
         for n in table.frame.columns

@@ -1,28 +1,24 @@
 """Which columns of a plain table are the label, the id, the subject and the site."""
 
-import re
-
 import pandas as pd
 
-from matchad.cohort.meta import KEY_ROLES
-from matchad.cohort.names import DICTIONARY, bare, require, usual
-from matchad.cohort.screening import site_columns
-from matchad.cohort.subject_keys import SubjectKey, could_be_subjects, find_subject_key
+from matchad.cohort.meta import KEY_ROLES, number_subjects
+from matchad.cohort.names import DICTIONARY, require, usual
+from matchad.cohort.screening import id_columns, site_columns
+from matchad.cohort.subject_keys import (
+    SubjectKey,
+    could_be_subjects,
+    filled_down,
+    find_subject_key,
+    subjects_in,
+    usual_pattern,
+)
 from matchad.cohort.values import normalise_values
 from matchad.errors import InputError, listing
 from matchad.notes import Account
 from matchad.settings import ReadSettings
 
 _USUAL = DICTIONARY["columns"]
-_PATTERNS = DICTIONARY["patterns"]
-
-
-def id_columns(columns: pd.Index) -> list[str]:
-    """The columns that could identify a row or a person, likeliest first."""
-    by_pattern = [name for name in columns if re.search(_PATTERNS["id"], name)]
-    found = dict.fromkeys([*usual([*_USUAL["subject"], *_USUAL["id"]], columns), *by_pattern])
-    visits = usual(_USUAL["visit"], columns)
-    return [n for n in found if n not in visits and not re.fullmatch(_PATTERNS["site"], bare(n))]
 
 
 def counts_rows(column: pd.Series) -> bool:
@@ -32,8 +28,13 @@ def counts_rows(column: pd.Series) -> bool:
     return cells in (set(counter[:-1]), set(counter[1:]))
 
 
-def find_roles(cells: pd.DataFrame, settings: ReadSettings, taken: list[str]) -> dict[str, str]:
-    """Each role's column. One that the user has ``taken`` is not found as the label or the site."""
+def find_roles(
+    cells: pd.DataFrame, settings: ReadSettings, *, taken: list[str], record: str | None
+) -> dict[str, str]:
+    """Each role's column. One that the user has ``taken`` is not found as the label or the site.
+
+    ``record`` is the column that a database says is the subject.
+    """
     named = {
         role.value: require(name, cells.columns, f"--{role}")
         for role in KEY_ROLES
@@ -48,7 +49,9 @@ def find_roles(cells: pd.DataFrame, settings: ReadSettings, taken: list[str]) ->
 
     # Dropping an id or subject column must not undo the grouping of visits.
     ids = id_columns(pd.Index(free))
-    subjects = usual(_USUAL["subject"], free)
+    subjects = [*(name for name in free if name == record), *usual(_USUAL["subject"], free)]
+    if record:  # another id, such as a scan's, is there for some events only
+        ids = [name for name in ids if name == record]
     plain = usual(_USUAL["id"], free)
     unique = [name for name in [*plain, *ids] if cells[name].is_unique]
     repeated = [name for name in ids if could_be_subjects(cells[name])]
@@ -65,25 +68,29 @@ def find_roles(cells: pd.DataFrame, settings: ReadSettings, taken: list[str]) ->
     return roles
 
 
-def subject_by_structure(
-    cells: pd.DataFrame, roles: dict[str, str], keep: list[str]
-) -> SubjectKey | None:
-    """What groups the rows by subject, unless a column with a subject's usual name does."""
-    named = roles.get("subject")
-    if named and usual([*_USUAL["subject"], *_USUAL["id"]], [named]) and not cells[named].is_unique:
-        return None
-    return find_subject_key(cells, excluded=[roles.get("label", ""), *site_columns(cells), *keep])
-
-
 def read_roles(
     cells: pd.DataFrame,
     roles: dict[str, str],
+    settings: ReadSettings,
     *,
-    key: SubjectKey | None,
-    guess_subjects: bool,
+    features: list[str],
+    training: bool,
     account: Account,
-) -> pd.DataFrame:
-    """The ``meta`` of a ``Table``, with a note on where each came from."""
+) -> tuple[pd.DataFrame, dict[str, str], str | None]:
+    """The ``meta`` of a ``Table``, with a note on where each column came from.
+
+    Also returns the roles, whose subject may have been found by structure, and its pattern.
+    """
+    pattern = settings.subject_pattern
+    how = ""
+    if settings.subject is None and pattern is None:
+        if "subject" in roles:
+            pattern = usual_pattern(cells[roles["subject"]].str.strip())
+        may_search = not pattern and (training or settings.visits == "first")
+        if may_search and (key := _subject_by_structure(cells, roles, features)):
+            roles = roles | {"subject": key.column}
+            pattern = key.pattern
+            how = ", found by how it repeats"
     found = pd.DataFrame(
         {role: cells[name].str.strip() for role, name in roles.items()}, cells.index
     )
@@ -91,17 +98,27 @@ def read_roles(
     if "id" not in found:
         found["id"] = pd.RangeIndex(1, len(cells) + 1).astype("str")
         sources["id"] = "none, so rows are numbered from 1"
-    if key:
-        found["subject"] = key.subjects.fillna("")
-        sources["subject"] += " less its ending" * key.is_stem + ", found by how it repeats"
     if "subject" in found:
+        if (filled := filled_down(cells, roles["subject"])) is not None:
+            found["subject"] = filled
+            how = ", which holds for the rows below it"
+        found["subject"] = subjects_in(found["subject"], pattern)
+        sources["subject"] += " less its visit" * bool(pattern) + how
         blank = normalise_values(found["subject"]).isna()
         account.count("no_subject", blank.sum(), column=roles["subject"])
-        stems = found["subject"].str.replace(_PATTERNS["visit_suffix"], "", regex=True)
-        if guess_subjects and found["subject"].is_unique and could_be_subjects(stems):
-            found["subject"] = stems
-            sources["subject"] += " less its visit ending"
-    if "subject" not in found or found["subject"].is_unique:
+    if "subject" not in found or number_subjects(found["subject"]).max() + 1 == len(found):
         sources["subject"] = "one per row (if people repeat, give --subject)"
     account.note("roles", sources="; ".join(f"{role} {text}" for role, text in sources.items()))
-    return found
+    return found, roles, pattern
+
+
+def _subject_by_structure(
+    cells: pd.DataFrame, roles: dict[str, str], features: list[str]
+) -> SubjectKey | None:
+    """What groups the rows by subject, unless a column with a subject's usual name does."""
+    named = roles.get("subject")
+    is_usual = named and usual([*_USUAL["subject"], *_USUAL["id"], "record_id"], [named])
+    if named and is_usual and not cells[named].is_unique:
+        return None
+    excluded = [roles.get("label", ""), *site_columns(cells), *features]
+    return find_subject_key(cells, excluded=excluded)

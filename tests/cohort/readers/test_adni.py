@@ -89,7 +89,15 @@ def test_screening_and_baseline_are_one_visit(prepare):
     }
     result = prepare(files, *ALL)
     assert result.table.reset_index().to_dict("records") == [
-        {"id": "9_bl", "label": "mci", "subject": "9", "MMSCORE": 27, "NPISCORE": 4, "ST29SV": 3400}
+        {
+            "id": "9_bl",
+            "label": "mci",
+            "subject": "9",
+            "visit": "bl",
+            "MMSCORE": 27,
+            "NPISCORE": 4,
+            "ST29SV": 3400,
+        }
     ]
     assert "MMSE.csv set aside for their visit code: 1 (nv 1)" in result.out
 
@@ -198,6 +206,7 @@ def test_items_are_scored_alike_in_every_phase(prepare):
     }
     result = prepare(files, *ALL)
     assert {name: values(column) for name, column in result.table.iloc[:, 2:].items()} == {
+        "visit": ["bl", "bl"],
         "Q10SCORE": [2, 4],
         "Q12SCORE": [1, 5],
         "Q13SCORE": [3, None],

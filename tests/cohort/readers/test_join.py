@@ -99,9 +99,9 @@ def test_plain_tables_join_by_subject_and_visit_whatever_their_ids_are_called(pr
     }
     table = prepare(files, "--label", "CDR").table
     assert table.reset_index().values.tolist() == [
-        ["007", 0, 70, 3.3, 12],
-        ["007", 0.5, 72, 3.1, 12],
-        ["7", 1, 80, 2.5, 16],
+        ["007_1", 0, "007", 1, 0, 70, 3.3, 12],
+        ["007_2", 0.5, "007", 2, 2, 72, 3.1, 12],
+        ["7_1", 1, "7", 1, 0, 80, 2.5, 16],
     ]
 
 
@@ -198,3 +198,77 @@ def test_sessions_keep_their_subject_and_label_when_a_table_lacks_some(prepare):
     assert table["subject"].tolist() == ["sub-a", "sub-a", "sub-b", "sub-c", "sub-b"]
     assert values(table["Left-Amygdala"]) == [1, 2, 3, None, 4]
     assert table.filter(like="insula").count().tolist() == [1, 1, 1]
+
+
+def test_sessions_join_however_many_digits_they_have(prepare):
+    files = {
+        "a.tsv": "participant_id\tsession_id\tlabel\nsub-1\tses-M000\tCN\nsub-1\tses-M048\tAD",
+        "b.tsv": "participant_id\tsession_id\tvolume\nsub-1\tses-M48\t2\nsub-1\tses-M00\t3",
+    }
+    assert prepare(files).table[["time", "volume"]].values.tolist() == [[0, 3], [4, 2]]
+
+
+def test_tables_without_a_visit_column_join_and_stack_by_their_time(prepare):
+    files = {
+        "a.csv": "subject,month,label\nA,0,CN\nB,0,CN",
+        "b.csv": "subject,month,label\nA,12,AD\nB,12,CN",
+        "c.csv": "subject,month,volume\nB,12,4\nA,12,3\nB,0,2\nA,0,1",
+    }
+    assert prepare(files).table["volume"].tolist() == [1, 2, 3, 4]
+
+
+def test_a_dropped_column_may_differ_between_tables(prepare):
+    files = {"a.csv": "id,label,sex\na,CN,M\nb,AD,M", "b.csv": "id,sex,mmse\na,1,29\nb,1,20"}
+    assert "--drop" in prepare(files).err
+    assert prepare(files, "--drop", "sex").table.columns.tolist() == ["label", "mmse"]
+
+
+def test_freesurfers_row_numbers_are_not_joined_as_ids(prepare):
+    files = {
+        "a.txt": "Measure:volume\tLeft-Hippocampus\n0\t3500\n1\t2600",
+        "l.csv": "id,label\n1,CN\n2,AD",
+    }
+    assert "--subjects" in prepare(files).err
+
+
+def test_a_table_of_two_releases_has_one_thalamus_and_no_false_zeros(prepare):
+    files = {
+        "a.txt": "Measure:volume\tLeft-Thalamus-Proper\tLeft-Thalamus\tLeft-Putamen\t"
+        "5th-Ventricle\n"
+        "a\t7000\t0.0\t0.0\t0.0\nb\t0.0\t6500\t4000\t2",
+        "l.csv": "id,label\na,CN\nb,AD",
+    }
+    table = prepare(files).table.drop(columns="label").fillna(-1)
+    assert table.to_dict("list") == {
+        "Left-Thalamus": [7000, 6500],
+        "Left-Putamen": [-1, 4000],
+        "5th-Ventricle": [0, 2],
+    }
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "Measure:volume\tCA1-body\tWhole_hippocampus\na\t{}1\t{}2\nb\t{}3\t{}4",
+        "Measure:volume\ta\tb\nCA1-body\t{}1\t{}3\nWhole_hippocampus\t{}2\t{}4",
+    ],
+    ids=["plain", "transposed"],
+)
+def test_subfields_take_their_side_from_the_files_name(prepare, layout):
+    files = {"lh.hipp.txt": layout.format(*"1111"), "hipp_right.txt": layout.format(*"2222")}
+    table = prepare(files | {"l.csv": "id,label\na,CN\nb,AD"}).table
+    assert table.loc["b"].to_dict() == {
+        "label": "AD",
+        "lh_CA1-body": 13,
+        "lh_Whole_hippocampus": 14,
+        "rh_CA1-body": 23,
+        "rh_Whole_hippocampus": 24,
+    }
+
+
+def test_a_transposed_table_of_another_atlas_is_read(prepare):
+    files = {
+        "t.txt": "lh.aparc.a2009s.thickness\ta\tb\nG_cuneus\t2.1\t2.2\nS_central\t1.8\t1.9",
+        "l.csv": "id,label\na,CN\nb,AD",
+    }
+    assert prepare(files).table["lh_S_central_thickness"].tolist() == [1.8, 1.9]

@@ -90,5 +90,5 @@ def test_visits_without_a_number_are_ranked_and_the_first_is_the_earliest():
     }
     rows = meta(files, visits="all")
     assert rows[["visit", "label"]].to_numpy().tolist() == [["1", "normal"], ["2", "mci"]]
-    assert meta(files, visits="first")["visit"].tolist() == ["1"]
-    assert meta(files, visits="first", require=("csf",))["visit"].tolist() == ["2"]
+    assert meta(files, visits="first", features="demographics")["visit"].tolist() == ["1"]
+    assert meta(files, visits="first")["visit"].tolist() == ["2"]  # the one with CSF

@@ -1,0 +1,120 @@
+"""Each plain file as a ``Part``, and all of them as one."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from matchad.cohort.names import DICTIONARY, fold, match, usual
+from matchad.cohort.readers import freesurfer, redcap, wide
+from matchad.cohort.readers.join import combine
+from matchad.cohort.readers.pairing import Part
+from matchad.cohort.readers.roles import counts_rows
+from matchad.cohort.readers.sheet import UNNAMED, Sheet
+from matchad.cohort.screening import id_columns
+from matchad.cohort.visits.column_names import VisitColumn, split_visit
+from matchad.notes import Account
+from matchad.settings import ReadSettings
+
+_USUAL = DICTIONARY["columns"]
+
+
+def read_part(
+    sheet: Sheet, settings: ReadSettings, needed: Collection[str], account: Account
+) -> Part:
+    """A file's cells, with whatever its kind of file takes."""
+    kind = freesurfer.kind_of(sheet)
+    record = None
+    if kind:
+        cells, kind = freesurfer.read_freesurfer(sheet, needed, account)
+    elif redcap.is_export(sheet):
+        wanted = {*map(fold, [*needed, *settings.keep, *usual(_labels(settings), sheet.columns)])}
+        cells, record = redcap.read_redcap(sheet, lambda name: fold(name) in wanted, account)
+    else:
+        cells = sheet.read()
+    if not record:
+        account.count("read", len(cells), file=sheet.name)
+    account.add(*sheet.notes)
+    corner = cells.columns[0]
+    row_names = corner.startswith(UNNAMED) and not counts_rows(cells[corner])  # from pandas or R
+    if row_names and not id_columns(cells.columns):
+        cells = cells.rename(columns={corner: "id"})
+    unnamed = [name for name in cells.columns if name.startswith(UNNAMED)]
+    account.leave_out("no_header", unnamed)
+    if "participant_id" in cells:  # BIDS caps ages, to keep the oldest anonymous
+        for name in usual(["age"], cells.columns):
+            account.count("capped_ages", cells[name].str.contains("89+", regex=False).sum())
+            cells[name] = cells[name].str.replace("89+", "89")
+    return Part(sheet.name, cells.drop(columns=unnamed), kind, record=record)
+
+
+def reshaped(
+    parts: list[Part], settings: ReadSettings, needed: Collection[str] | None, account: Account
+) -> tuple[list[Part], ReadSettings]:
+    """The wide ``parts`` as visits, and the settings with a measure for each of its columns.
+
+    A table is wide if it has the label for several visits, or else columns that a model ``needed``.
+    """
+    is_per_person = [not part.kind and _has_a_row_a_person(part.cells) for part in parts]
+    candidates = [part for part, fits in zip(parts, is_per_person, strict=True) if fits]
+    columns = [name for part in candidates for name in part.cells.columns]
+    dropped = list(match(settings.drop, columns).values())
+    columns = [name for name in columns if name not in dropped]
+    examples: list[VisitColumn] = []
+    if needed is None:
+        examples = wide.visits_of(columns, _labels(settings))
+    elif not any(split_visit(name) for name in match(needed, columns) if not _is_item(name)):
+        examples = wide.visits_needed(columns, needed)
+    if not examples:
+        return parts, settings
+    long = []
+    for part, fits in zip(parts, is_per_person, strict=True):
+        cells = part.cells
+        if fits and not id_columns(cells.columns) and not (settings.id or settings.subject):
+            cells = cells.assign(subject=pd.RangeIndex(1, len(cells) + 1).astype("str"))
+        kept = [*dropped, *match([*settings.keep, *(needed or ())], cells.columns).values()]
+        kept = [name for name in kept if split_visit(name)]
+        long.append(
+            replace(part, cells=wide.to_long(cells, examples, kept, account)) if fits else part
+        )
+    update = {}
+    for option in ("label", "time"):
+        named = getattr(settings, option)
+        is_there = named and any(match([named], part.cells.columns) for part in long)
+        if named and not is_there and (column := split_visit(named)):
+            update[option] = column.measure
+    return long, settings.model_copy(update=update)
+
+
+def combined(parts: list[Part], settings: ReadSettings, account: Account) -> Part:
+    """Join FreeSurfer's tables scan by scan, then all onto the table that has the labels."""
+    others = [part for part in parts if not part.kind]
+    others.sort(key=lambda part: not usual(_labels(settings), part.cells.columns))
+    named = [name for name in (settings.id, settings.subject) if name]
+    if len(others) == len(parts):
+        return combine(others, named, settings.drop, account)
+    scanned = [part for part in parts if part.kind]
+    for part in scanned if others else ():
+        freesurfer.refuse_row_numbers(part.name, part.cells)
+    scans = combine(scanned, [], settings.drop, account)
+    scans.cells = freesurfer.with_subjects(scans.cells)
+    whole = combine([*others, scans], named, settings.drop, account)
+    # Someone without a scan is known by their own id.
+    ids = whole.cells[id_columns(whole.cells.columns)].replace("", None)
+    for name in ids.columns.intersection([freesurfer.SCAN_ID, "subject"]):
+        whole.cells[name] = ids[name].fillna(ids.bfill(axis="columns").iloc[:, 0]).fillna("")
+    return whole
+
+
+def _labels(settings: ReadSettings) -> Sequence[str]:
+    return [settings.label] if settings.label else _USUAL["label"]
+
+
+def _is_item(name: str) -> bool:
+    part = split_visit(name)
+    return part is not None and part.visit.isdigit()
+
+
+def _has_a_row_a_person(cells: pd.DataFrame) -> bool:
+    ids = id_columns(cells.columns)[:1]
+    return not usual(_USUAL["visit"], cells.columns) and all(cells[name].is_unique for name in ids)

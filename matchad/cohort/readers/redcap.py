@@ -1,0 +1,114 @@
+"""REDCap's exports, raw or labelled, as one row for each record and event."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+import pandas as pd
+
+from matchad.cohort.names import DICTIONARY, usual
+from matchad.cohort.readers.sheet import UNNAMED, Sheet
+from matchad.cohort.screening import id_columns
+from matchad.notes import Account
+
+_NAMES = DICTIONARY["redcap"]
+_EVENT = "redcap_event_name"
+_CHECKBOX = r"___\w+$| \(choice=.*\)$"
+
+
+def is_export(sheet: Sheet) -> bool:
+    """Whether the header has REDCap's own columns."""
+    columns = sheet.columns
+    own = usual([*_NAMES["instrument"], *_NAMES["instance"], *_NAMES["marks"]], columns)
+    has_status = any(re.fullmatch(_NAMES["status"], name) for name in columns)
+    is_labelled = "Complete?" in columns or "Event Name" in columns[1:2]
+    return bool(
+        own or is_labelled or (has_status and usual(["record_id", "study_id"], columns[:1]))
+    )
+
+
+def read_redcap(
+    sheet: Sheet, is_wanted: Callable[[str], bool], account: Account
+) -> tuple[pd.DataFrame, str]:
+    """The cells without bookkeeping, and the name of the record's id.
+
+    A repeating form, such as a list of medications, is set aside. If it has a column that
+    ``is_wanted``, such as the diagnosis, then its instances are visits.
+    """
+    cells = _numbered(sheet).read()
+    account.count("read", len(cells), file=sheet.name)
+    record = next(name for name in cells.columns if not name.startswith(UNNAMED))
+    if "record_id" in cells or record in _NAMES["event"]:  # someone has moved the columns
+        record = next(
+            iter([*usual(["record_id"], cells.columns), *id_columns(cells.columns), record])
+        )
+    bookkeeping = [name for name in cells.columns if _is_bookkeeping(cells[name])]
+    account.leave_out("redcap_bookkeeping", bookkeeping)
+    cells = cells.drop(columns=bookkeeping)
+    for name in cells.columns[cells.columns.str.contains(_CHECKBOX)]:
+        cells[name] = cells[name].replace({"Checked": "1", "Unchecked": "0"})
+    cells = cells.rename(columns=dict.fromkeys(usual(_NAMES["event"], cells.columns)[:1], _EVENT))
+    form, instance = (_pop(cells, _NAMES[key]) for key in ("instrument", "instance"))
+    keys = [name for name in (record, _EVENT) if name in cells]
+
+    is_filled = cells.drop(columns=keys) != ""
+    aside = [
+        name
+        for name, rows in is_filled.groupby(form.to_numpy()).any().iterrows()
+        if name and not any(map(is_wanted, rows.index[rows]))
+    ]
+    is_aside = form.isin(aside)
+    account.count_by("repeating_forms", Counter(form[is_aside]))
+    only_there = is_filled.columns[is_filled[is_aside].any() & ~is_filled[~is_aside].any()]
+    account.leave_out("repeating_form", only_there)
+    cells = cells.drop(columns=only_there)[~is_aside]
+    if (instance[~is_aside] != "").any():
+        cells = _with_instances_as_visits(cells, keys, instance[~is_aside])
+    return cells, record
+
+
+def holds_no_visit(cells: pd.DataFrame, measured: list[str]) -> pd.Series:
+    """Marks events in which nothing was ``measured``. An empty form has unticked boxes."""
+    is_empty = pd.Series(True, cells.index)
+    for name in measured:
+        is_empty &= cells[name].isin(["", "0"] if re.search(_CHECKBOX, name) else [""])
+    return is_empty
+
+
+def _numbered(sheet: Sheet) -> Sheet:
+    """A labelled export repeats labels such as ``Complete?``, so later ones get a number."""
+    seen = Counter[str]()
+    names = []
+    for name in sheet.header[1]:
+        seen[name] += 1
+        names.append(f"{name} ({seen[name]})" if name and seen[name] > 1 else name)
+    return replace(sheet, header=(sheet.header[0], names))
+
+
+def _is_bookkeeping(column: pd.Series) -> bool:
+    name = str(column.name)
+    if re.fullmatch(_NAMES["status"], name):
+        return bool(column.str.strip().str.lower().isin(_NAMES["statuses"]).all())
+    return bool(re.fullmatch(_NAMES["survey"], name))
+
+
+def _pop(cells: pd.DataFrame, names: list[str]) -> pd.Series:
+    found = usual(names, cells.columns)
+    return cells.pop(found[0]).str.strip() if found else pd.Series("", cells.index)
+
+
+def _with_instances_as_visits(
+    cells: pd.DataFrame, keys: list[str], instance: pd.Series
+) -> pd.DataFrame:
+    """One row for each instance. What was entered outside the repeating forms goes to the first."""
+    number = pd.to_numeric(instance, errors="coerce")
+    by_event = number.groupby([cells[key] for key in keys])
+    number = number.fillna(by_event.transform("min")).fillna(1).astype(int)
+    if _EVENT in cells:
+        visit = cells[_EVENT].mask(number > 1, cells[_EVENT] + " #" + number.astype("str"))
+    else:
+        visit = number.astype("str")
+    rows = cells.assign(**{_EVENT: visit}).replace("", None).reset_index()
+    merged = rows.groupby([keys[0], _EVENT], sort=False, as_index=False, dropna=False).first()
+    return merged.set_index(cells.index.name).fillna("").astype("str")
