@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from matchad.cohort.names import fold
+from matchad.cohort.names import DICTIONARY, fold
 from matchad.errors import InputError
 
 ENOUGH_TO_JUDGE = 20
@@ -20,6 +20,8 @@ _SYNONYMS = {"m": "male", "f": "female"}
 _WORDS = {"true": "1", "false": "0", "none": ""}
 _NUMBER = r"^[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[iI]nf(?:inity)?)$"
 _LARGEST = 1e100  # squares and their sums stay finite in double precision
+_USUAL_CODES = DICTIONARY["missing"]["numbers"]
+_NEAR_THOUSAND = 100  # a column with values this large can also reach the thousands
 _SPACING = r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))"
 _PUNCTUATED = r"[+-]?(?:[\d.]*,\d[\d,.e+-]*|\d{1,3}(?:\.\d{3}){2,})"
 _UNSURE = {mark: rf"[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}" for mark in ".,"}
@@ -84,7 +86,7 @@ def read_numbers(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each cell as a float, NaN where it is none; and which cells hold other text.
 
     A decimal comma is read as such. ``1,234`` and ``1.234`` follow the decimal mark that their
-    column, or else the table, uses elsewhere.
+    column, or else the table, uses elsewhere. ``3,811`` beside ``950`` has a thousands separator.
     """
     values = np.empty(frame.shape, order="F")
     text = np.zeros(frame.shape, dtype=bool, order="F")
@@ -101,7 +103,7 @@ def read_numbers(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
             for i, (_, column) in enumerate(frame.items())
             if not pd.api.types.is_numeric_dtype(column)
         }
-        used = {i: {m for m in ".," if _marks(cells, m).any()} for i, cells in unread.items()}
+        used = {i: _marks_used(cells) for i, cells in unread.items()}
         in_table = set().union(*used.values())
         unread = {i: _with_points(cells, used[i] or in_table) for i, cells in unread.items()}
     for i, cells in unread.items():
@@ -132,6 +134,33 @@ def refuse_unsure_points(frame: pd.DataFrame) -> None:
     if name is not None and not any(settled):
         complaint = "where the point could mark decimals or thousands. Save it as comma CSV."
         raise CellError(frame[name], unsure[name].to_numpy(), complaint)
+
+
+def guessed_thousands(frame: pd.DataFrame) -> list[str]:
+    """The columns of text in which ``2,475`` is 2475 only since other columns have decimal points.
+
+    The same goes for ``2.475`` beside decimal commas. Nothing is a guess in a table that surely
+    groups thousands with that mark somewhere.
+    """
+    with_commas = (cells for _, cells in frame.items() if _may_hold_comma(cells))
+    if not any(cells.str.strip().str.fullmatch(_PUNCTUATED).any() for cells in with_commas):
+        return []
+    tidy = {str(name): _tidy(pd.Series(cells.unique())) for name, cells in frame.items()}
+    used = {name: _marks_used(cells) for name, cells in tidy.items()}
+    in_table = set().union(*used.values())
+    if len(in_table) != 1:
+        return []
+    separator = "." if in_table == {","} else ","
+    unsure = [name for name, cells in tidy.items() if cells.str.fullmatch(_UNSURE[separator]).any()]
+    if any(_groups_thousands(cells, separator) for cells in tidy.values()):
+        return []
+    return [name for name in unsure if not used[name]]
+
+
+def _may_hold_comma(cells: pd.Series) -> bool:
+    """Searches the bytes behind a column of text at once, which is far faster than by cell."""
+    chunks = pa.chunked_array(pa.array(cells.array)).chunks
+    return any(b"," in bytes(chunk.buffers()[-1] or b"") for chunk in chunks)
 
 
 def _floats(column: pd.Series) -> np.ndarray:
@@ -167,9 +196,43 @@ def _marks(cells: pd.Series, mark: str) -> pd.Series:
     return cells.str.fullmatch(_STYLES[mark]) & ~cells.str.fullmatch(_STYLES[other])
 
 
+def _marks_used(cells: pd.Series) -> set[str]:
+    """The decimal marks that some cell surely uses."""
+    return {mark for mark in ".," if _marks(cells, mark).any()}
+
+
+def _plain_sizes(cells: pd.Series, separator: str) -> np.ndarray:
+    """The sizes of the numbers that lack ``separator``, other than 0 and usual missing codes."""
+    plain = cells[~cells.str.contains(separator, regex=False)]
+    numbers = _floats(plain.str.replace(",", "."))
+    return np.abs(numbers[~np.isnan(numbers) & ~np.isin(numbers, [0, *_USUAL_CODES])])
+
+
+def _groups_thousands(cells: pd.Series, separator: str) -> bool:
+    """Whether a column has the like of ``1,523,400`` or ``1,234.5``, or ``3,811`` beside 950."""
+    decimal_mark = "." if separator == "," else ","
+    if (_marks(cells, decimal_mark) & cells.str.contains(separator, regex=False)).any():
+        return True
+    unsure = cells.str.fullmatch(_UNSURE[separator]).any()
+    return bool(unsure and (_plain_sizes(cells, separator) >= _NEAR_THOUSAND).any())
+
+
+def _comma_is_settled(cells: pd.Series, used: set[str]) -> bool:
+    """Whether ``2,475`` has one likely reading in this column, given the marks in use near it."""
+    if used == {","}:
+        return True
+    if _marks(cells, ",").any():
+        return False
+    if _groups_thousands(cells, ","):
+        return True
+    # Beside 2.5 or 3, it is as likely to have been typed with a decimal comma.
+    return used == {"."} and not len(_plain_sizes(cells, ","))
+
+
 def _with_points(cells: pd.Series, used: set[str]) -> pd.Series:
     """Rewrite numbers with a decimal point and no grouping, given the marks in use near them."""
-    if len(used) != 1 and (unsure := cells.str.fullmatch(_UNSURE[","])).any():
+    unsure = cells.str.fullmatch(_UNSURE[","])
+    if unsure.any() and not _comma_is_settled(cells, used):
         raise CellError(
             cells,
             unsure.to_numpy(),

@@ -2,13 +2,13 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from statistics import mode
 
-import charset_normalizer
 import clevercsv
 import numpy as np
 import pandas as pd
@@ -16,81 +16,114 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from matchad.cohort.readers.sheet import HEAD, Row, Sheet, filled, find_header, is_remark
+from matchad.cohort.readers.header import HEAD, find_header
+from matchad.cohort.readers.sheet import Row, Sheet, filled, is_remark
+from matchad.cohort.readers.text import file_encoding, open_utf8
 from matchad.errors import InputError, counted
 
-_SAMPLE_BYTES = 2**25  # the encoding is judged from this much of a file
 _BLOCK_BYTES = 2**23
 _HEAD_CHARACTERS = 2**18
+_QUOTED = r'"[^"]*(?:""[^"]*)*"'
+_LONG_CELL = 1000
+_CELL_LINES = 2**16  # a quote that stays open for longer is a stray one
 
 
 def open_delimited(path: Path) -> Sheet:
     """Find the encoding, the delimiter and the header."""
+    csv.field_size_limit(2**31 - 1)
     try:
-        with pa.input_stream(path) as stream:
-            sample = stream.read(_SAMPLE_BYTES)
+        encoding = file_encoding(path)
+        with io.TextIOWrapper(open_utf8(path, encoding), "utf-8", newline="") as text:
+            head = _first_rows(text)
     except OSError as error:  # Arrow's errors about a damaged archive do not name it
         raise InputError(f"{path} cannot be read: {error}") from None
-    if len(sample) == _SAMPLE_BYTES:  # end on a whole character
-        sample = sample[: (sample.rfind(b"\n") + 2) // 2 * 2]
-    decoded = charset_normalizer.from_bytes(
-        sample, cp_isolation=["utf_8", "utf_16", "cp1252"]
-    ).best()
-    if decoded is None or "\0" in str(decoded):
+    if "\0" in head:
         raise InputError(f"{path} is not a text table. Save it as CSV.")
-    lines = list(islice(io.StringIO(str(decoded), newline=""), 2 * HEAD))
-    # Very wide rows are slow to judge, and a few of them are enough.
-    most = min(HEAD, max(5, _HEAD_CHARACTERS // max(map(len, lines), default=1)))
-    head = "".join(islice(filter(str.strip, lines), most))
-    dialect = clevercsv.Detector().detect(head, delimiters=",;\t| ") if head else None
-    if dialect is None or not dialect.delimiter:
+    delimiter = _find_delimiter(head)
+    if not delimiter:
         raise InputError(f"{path} has no columns split by commas, semicolons, tabs or spaces.")
-    reader = csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(head, newline=""), delimiter=delimiter, skipinitialspace=True)
     rows = [(reader.line_num, cells) for cells in reader]
     header, notes = find_header(path, rows)
     # Some programs end every row with a delimiter.
     width = max(len(header[1]), mode(len(cells) for line, cells in rows if line > header[0]))
-    encoding = decoded.encoding.replace("utf_8", "utf8")
-    body = _Body(path, encoding, dialect.delimiter, header, width)
-    return Sheet(path, header, body, notes, dialect.delimiter == ";")
+    body = _Body(path, encoding, delimiter, header, width)
+    return Sheet(path, header, body, notes, semicolons=delimiter == ";")
+
+
+def _first_rows(text: Iterator[str]) -> str:
+    """The first lines, and as many more as it takes to close a quoted cell."""
+    lines = list(islice(text, 2 * HEAD))
+    quotes = sum(line.count('"') for line in lines)
+    rest = []
+    for line in islice(text, _CELL_LINES):
+        if quotes % 2 == 0:
+            break
+        rest.append(line)
+        quotes += line.count('"')
+    return "".join(lines if quotes % 2 else lines + rest)
+
+
+def _find_delimiter(head: str) -> str | None:
+    """Long cells and very wide rows are slow to judge, so a short form of ``head`` is used."""
+    head = re.sub(_QUOTED, lambda cell: cell[0] if len(cell[0]) < _LONG_CELL else '"x"', head)
+    lines = [line for line in io.StringIO(head, newline="") if line.strip()]
+    if not lines:
+        return None
+    n_lines = min(HEAD, max(5, _HEAD_CHARACTERS // max(map(len, lines))))
+    dialect = clevercsv.Detector().detect("".join(lines[:n_lines]), delimiters=",;\t| ")
+    return dialect.delimiter if dialect else None
 
 
 @dataclass(frozen=True)
 class _Body:
+    """The rows under a header.
+
+    Arrow parses the rows of the usual length, fast and only in the wanted columns. It sets the
+    others aside as text, and they are mended and put back in their places, or refused.
+    """
+
     path: Path
     encoding: str
     delimiter: str
     header: Row
     width: int
-    """The usual number of cells in a row. Rows of another length are set aside and mended."""
+    """The usual number of cells in a row."""
 
     def __call__(self, positions: list[int], rows: int) -> Iterator[pd.DataFrame]:
         """The columns at ``positions``, about so many ``rows`` at a time, indexed by line."""
-        named = len(self.header[1])
         wanted = [str(i) for i in positions]
-        spare = [str(i) for i in range(named, self.width)]  # after a trailing delimiter
+        unnamed = [str(i) for i in range(len(self.header[1]), self.width)]
         odd: dict[int, str] = {}  # the text of each line that has another length
-        line = self.header[0] + 1
+        last_line = self.header[0]
         last_filled = 0
-        for table, ends in self._tables([*wanted, *spare], rows, odd):
-            # Arrow numbers only the rows that it skips, and the others fill the gaps.
-            lines = np.setdiff1d(line + np.arange(len(table) + len(odd)), list(odd), True)
-            lines = lines[: len(table)]
-            line = lines.max(initial=line - 1) + 1
-            cells: pd.DataFrame = table.to_pandas().set_axis(lines)
+        for table, is_last in self._tables([*wanted, *unnamed], rows, odd):
+            lines = _line_numbers(len(table), last_line, odd)
+            last_line = lines.max(initial=last_line)
             self._refuse_swallowed_rows(table, lines)
-            for name in spare:
-                for number, text in cells.pop(name).drop_duplicates().items():
-                    if filled([text]):
-                        raise self._wrong_length(number, int(name) + 1)
-            if odd:  # one at the end of a piece waits, since it may prove to be a footer
+            cells: pd.DataFrame = table.to_pandas().set_axis(lines)
+            for name in unnamed:
+                self._refuse_unnamed_values(cells.pop(name))
+            if odd:
                 last_filled = lines[(cells != "").any(axis=1)].max(initial=last_filled)
-                due = {n: odd.pop(n) for n in list(odd) if ends or n < last_filled}
-                extra = pd.DataFrame.from_dict(
-                    self._mend(due, last_filled), "index", "str", list(map(str, range(named)))
-                )
-                cells = pd.concat([cells, extra[wanted].astype("str")]).sort_index()
+                # An odd row at the end of a piece waits, since it may prove to be a footer.
+                due = {line: odd.pop(line) for line in list(odd) if is_last or line < last_filled}
+                cells = self._with_odd_rows(cells, due, last_filled)
             yield cells
+
+    def _refuse_unnamed_values(self, column: pd.Series) -> None:
+        """A column after a trailing delimiter must be empty."""
+        for line, text in column.drop_duplicates().items():
+            if filled([text]):
+                raise self._wrong_length(line, int(str(column.name)) + 1)
+
+    def _with_odd_rows(
+        self, cells: pd.DataFrame, odd: dict[int, str], last_filled: int
+    ) -> pd.DataFrame:
+        """``cells`` and the mended ``odd`` rows, in the order of the file."""
+        names = [str(i) for i in range(len(self.header[1]))]
+        mended = pd.DataFrame.from_dict(self._mend(odd, last_filled), "index", "str", names)
+        return pd.concat([cells, mended[cells.columns].astype("str")]).sort_index()
 
     def _tables(
         self, columns: list[str], rows: int, odd: dict[int, str]
@@ -107,7 +140,6 @@ class _Body:
                 block_size=_BLOCK_BYTES,
                 skip_rows=self.header[0],
                 column_names=list(map(str, range(self.width))),
-                encoding=self.encoding,
             ),
             pa.csv.ParseOptions(
                 delimiter=self.delimiter,
@@ -120,7 +152,7 @@ class _Body:
             ),
         )
         try:
-            with pa.csv.open_csv(self.path, *options) as reader:
+            with pa.csv.open_csv(open_utf8(self.path, self.encoding), *options) as reader:
                 batches = []
                 for batch in reader:
                     batches.append(batch)
@@ -128,10 +160,10 @@ class _Body:
                         yield pa.Table.from_batches(batches), False
                         batches = []
                 yield pa.Table.from_batches(batches, reader.schema), True
-        except (pa.ArrowInvalid, OSError, UnicodeError) as error:
+        except (pa.ArrowInvalid, OSError) as error:
+            reason = " ".join(str(error).split())
             raise InputError(
-                f"{self.path} is cut short, or is not {self.encoding} text throughout. Save it "
-                f"again as UTF-8 CSV. ({' '.join(str(error).split())})"
+                f"{self.path} is cut short or damaged. Save it again as CSV. ({reason})"
             ) from None
 
     def _mend(self, odd: dict[int, str], last_regular: int) -> dict[int, list[str]]:
@@ -155,9 +187,13 @@ class _Body:
 
     def _refuse_swallowed_rows(self, table: pa.Table, lines: np.ndarray) -> None:
         """A stray quote turns the rows after it into one cell, and leaves a row of good length."""
+        per_row = len(self.header[1]) - 1
         for column in table.columns:
             for row in np.flatnonzero(pc.match_substring(column, "\n")):
-                if column[row].as_py().count(self.delimiter) >= len(self.header[1]) - 1:
+                text = column[row].as_py()
+                delimiters = text.count(self.delimiter)
+                in_prose = text.count(f"{self.delimiter} ")
+                if delimiters - in_prose >= per_row or delimiters == per_row * text.count("\n"):
                     raise self._open_quote(lines[row])
 
     def _wrong_length(self, line: object, cells: int) -> InputError:
@@ -168,3 +204,9 @@ class _Body:
 
     def _open_quote(self, line: object) -> InputError:
         return InputError(f"{self.path}, line {line} has quotes that do not pair up.")
+
+
+def _line_numbers(n_rows: int, after: int, odd: dict[int, str]) -> np.ndarray:
+    """Arrow numbers only the rows that it sets aside, and the others fill the gaps."""
+    candidates = after + 1 + np.arange(n_rows + len(odd))
+    return np.setdiff1d(candidates, list(odd), assume_unique=True)[:n_rows]

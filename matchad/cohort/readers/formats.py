@@ -8,62 +8,68 @@ import pyarrow as pa
 
 from matchad.cohort.names import DATA
 from matchad.cohort.readers.delimited import open_delimited
-from matchad.cohort.readers.sheet import HEAD, EmptyTable, Sheet, filled, find_header, in_memory
+from matchad.cohort.readers.r_data import R_ENDINGS, open_r_data
+from matchad.cohort.readers.sheet import EmptyTable, Sheet
+from matchad.cohort.readers.statistics import STATISTICS_ENDINGS, open_statistics
+from matchad.cohort.readers.workbook import WORKBOOK_ENDINGS, open_workbook
 from matchad.errors import InputError, listing
 from matchad.files import existing
-from matchad.notes import Note
 
 EXAMPLE = Path(str(DATA / "craig_schapiro.csv"))
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq")
 _TEXT = (".csv", ".tsv", ".txt", ".tab", ".table")
+_LABELLED = (*STATISTICS_ENDINGS, *R_ENDINGS)
 
 
 def find_files(paths: Sequence[Path]) -> list[Path]:
     """Each named file, and the tables directly in each named folder; by default, the example."""
     files = []
     for path in map(existing, paths or [EXAMPLE]):
-        files += (
-            [file for file in sorted(path.iterdir()) if _is_table(file)]
-            if path.is_dir()
-            else [path]
-        )
+        files += _tables_in(path) if path.is_dir() else [path]
     if not files:
-        raise InputError(f"There is no CSV, TSV, Excel or Parquet file in {listing(paths)}.")
+        raise InputError(
+            f"There is no CSV, TSV, Excel, Parquet, SPSS, Stata, SAS or R file in {listing(paths)}."
+        )
     return list({file.resolve(): file for file in files}.values())
 
 
 def open_sheet(path: Path) -> Sheet:
-    """Open a workbook or a Parquet file by its ending, and anything else as delimited text."""
-    if path.suffix.lower() in _WORKBOOKS:
-        return _open_workbook(path)
-    return _open_parquet(path) if path.suffix.lower() in _PARQUET else open_delimited(path)
+    """Open a file by its ending. One with no known ending is delimited text."""
+    openers = {
+        WORKBOOK_ENDINGS: open_workbook,
+        _PARQUET: _open_parquet,
+        STATISTICS_ENDINGS: open_statistics,
+        R_ENDINGS: open_r_data,
+    }
+    for endings, opener in openers.items():
+        if path.name.lower().endswith(endings):
+            return opener(path)
+    return open_delimited(path)
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    """A folder's tables. ``cohort.sav`` beside ``cohort.csv`` is taken for a copy of it."""
+    files = [file for file in sorted(folder.iterdir()) if _is_table(file)]
+    labelled = [file for file in files if file.suffix.lower() in _LABELLED]
+    tables = [file for file in files if file not in labelled]
+    # A .txt file beside a data set is more often its codebook.
+    stems = {_stem(file) for file in tables if file.suffix.lower() != ".txt"}
+    for file in labelled:
+        if _stem(file) not in stems:
+            tables.append(file)
+            stems.add(_stem(file))
+    return sorted(tables)
+
+
+def _stem(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).stem
 
 
 def _is_table(path: Path) -> bool:
-    name = path.name.lower().removesuffix(".gz")
+    name = path.name.lower()
     hidden = name.startswith((".", "~$", "readme", "license", "changes"))
-    return path.is_file() and not hidden and name.endswith((*_TEXT, *_WORKBOOKS, *_PARQUET))
-
-
-def _open_workbook(path: Path) -> Sheet:
-    from python_calamine import CalamineError
-
-    try:
-        tabs = pd.read_excel(
-            path, None, header=None, dtype=object, na_filter=False, engine="calamine"
-        )
-    except (CalamineError, ValueError) as error:
-        raise InputError(f"{path} cannot be read as a workbook: {error}.") from None
-    tab = max(tabs, key=lambda name: tabs[name].size)
-    cells = tabs[tab].astype("str").fillna("").set_axis(tabs[tab].index + 1)
-    header, notes = find_header(path, list(enumerate(cells[: 2 * HEAD].to_numpy().tolist(), 1)))
-    if others := [name for name in tabs if name != tab and tabs[name].size]:
-        notes.append(Note("other_sheets", {"file": path.name, "sheet": tab, "others": others}))
-    cells = cells.loc[header[0] + 1 :]
-    if filled(cells.iloc[:, len(header[1]) :].to_numpy().ravel().tolist()):
-        notes.append(Note("beyond_header", {"file": path.name}))
-    return Sheet(path, header, in_memory(cells), notes)
+    known = name.removesuffix(".gz").endswith((*_TEXT, *WORKBOOK_ENDINGS, *_PARQUET))
+    return path.is_file() and not hidden and (known or name.endswith(_LABELLED))
 
 
 def _open_parquet(path: Path) -> Sheet:

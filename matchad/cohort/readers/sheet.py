@@ -10,14 +10,12 @@ import numpy as np
 import pandas as pd
 
 from matchad.cohort.names import bare
-from matchad.cohort.values import refuse_unsure_points
+from matchad.cohort.values import guessed_thousands, refuse_unsure_points
 from matchad.errors import InputError, listing
 from matchad.limits import check_size
 from matchad.notes import Note
 
 PIECE_CELLS = 2**22
-HEAD = 30
-"""The delimiter and the header are looked for in this many rows."""
 UNNAMED = "unnamed column "
 _BLANK = "- \t\u00a0"  # a row of nothing but these is empty, or a rule
 _SUMMARIES = {
@@ -58,6 +56,8 @@ class Sheet:
     """For a later piece, the last line of the one before."""
     ends: bool = True
     """False for a piece that more rows follow."""
+    levels: dict[str, list[str]] = field(default_factory=dict)
+    """The labels of each coded column or ordered factor, in the order of their codes."""
 
     @property
     def name(self) -> str:
@@ -99,6 +99,8 @@ class Sheet:
         cells = cells[:end].set_axis(places.rename("line"))
         if self.semicolons:
             refuse_unsure_points(cells)
+        if guessed := guessed_thousands(cells):
+            self.notes.append(Note("thousands", {"file": self.name}, columns=tuple(guessed)))
         return cells
 
     def pieces(self) -> Iterator["Sheet"]:
@@ -124,6 +126,12 @@ def in_memory(cells: pd.DataFrame) -> Callable[[list[int], int], Iterator[pd.Dat
     return lambda positions, _: iter([cells.iloc[:, positions]])
 
 
+def other_sheets(path: Path, read: str, others: Sequence[str]) -> list[Note]:
+    """A note on the tables of one file that are passed over for the largest, if there are any."""
+    values = {"file": path.name, "sheet": read, "others": list(others)}
+    return [Note("other_sheets", values)] if others else []
+
+
 def _without_blanks(cells: pd.DataFrame) -> pd.DataFrame:
     blank = np.ones(len(cells), dtype=bool)
     for _, column in cells.items():
@@ -131,23 +139,6 @@ def _without_blanks(cells: pd.DataFrame) -> pd.DataFrame:
         if not blank.any():
             return cells
     return cells[~blank]
-
-
-def find_header(path: Path, head: list[Row]) -> tuple[Row, list[Note]]:
-    """The first row that is over half as full as the fullest, and a note on any titles above it."""
-    head = [row for row in head if filled(row[1])]
-    if not head:
-        raise EmptyTable(f"{path} has no rows under a header.")
-    widths = [filled(cells) for _, cells in head]
-    start = next(i for i, width in enumerate(widths) if 2 * width > max(widths))
-    line = head[start][0]
-    names = [name.strip() for name in head[start][1]]
-    while not names[-1]:
-        names.pop()
-    if start == len(head) - 1:
-        raise EmptyTable(f"{path} has no rows under a header.")
-    title = Note("title", {"lines": [line for line, _ in head[:start]], "file": path.name})
-    return (line, names), [title] if start else []
 
 
 def filled(cells: Sequence[str]) -> int:
