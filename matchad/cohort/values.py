@@ -15,7 +15,9 @@ ENOUGH_TO_JUDGE = 20
 """Fewest cells from which a column is judged to be ids, or to be in other codes."""
 
 # "None" is absent on purpose: it is a plausible stage or category.
-_MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", ".", "?", "-", "--"])
+_BLANKS = ["", "na", "n/a", "<na>", "nan", "null", ".", "?", "-", "--"]
+_SPREADSHEET_ERRORS = ["#n/a", "#div/0!", "#null!", "#num!", "#value!", "#ref!", "#name?"]
+_MISSING = frozenset([*_BLANKS, *_SPREADSHEET_ERRORS])
 _SYNONYMS = {"m": "male", "f": "female"}
 _WORDS = {"true": "1", "false": "0", "none": ""}
 _NUMBER = r"^[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[iI]nf(?:inity)?)$"

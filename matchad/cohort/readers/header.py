@@ -27,6 +27,7 @@ _MISSING_WORDS = {
 }
 _NUMBER = re.compile(r"[<>≤≥]?=?\s*[-+\u2212]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?%?")
 _TITLE = re.compile(r":|\d[-/.]\d+[-/.]\d|\b(?:19|20)\d\d\b.|.\b(?:19|20)\d\d\b|(?:\S+\s+){5}")
+_PART = re.compile(r"left|right|[lr]h|total|sum|mean|sd|score|raw|value|[a-z]|\d+")
 _PERIOD = r"(?:visit|v|session|ses|wave|w|time ?point|time|tp|t|month|mo|m|year|yr|y|week|wk|day|d)"
 _VISIT = re.compile(
     rf"""(?:baseline|base\ line|bl|screening|sc|pre|post|initial|final|(?:follow\ ?up|fu)\ ?\d*
@@ -136,13 +137,16 @@ def _join(upper: list[str], lower: list[str]) -> list[str]:
     counts = Counter(map(fold, lower))
     groups = _spread(upper, lower)
     sizes = Counter(groups)
+    suffices = not _needs(lower, upper)
     names = []
     for group, name in zip(groups, lower, strict=True):
         if not group or not name or bare(group) == bare(name):
             names.append(group or name)
         elif sizes[group] == 1 and _has_role(group) and not _has_role(name):
             names.append(group)
-        elif counts[fold(name)] == 1 and _stands_alone(name, group):
+        elif counts[fold(name)] == 1 and (
+            _stands_alone(name, group) or (suffices and not _adds_meaning(group, name))
+        ):
             names.append(name)
         else:
             names.append(f"{name} {group}" if _is_visit(group) else f"{group} {name}")
@@ -175,6 +179,12 @@ def _stands_alone(name: str, group: str) -> bool:
         return False
     is_screened = any(re.search(_PATTERNS[kind], spaced(name)) for kind in ("serial", "future"))
     return is_screened or block_of(name) != OTHER == block_of(f"{group} {name}")
+
+
+def _adds_meaning(group: str, name: str) -> bool:
+    """Whether a group tells when or what was measured, as ``Values`` over ``glucose`` does not."""
+    is_part = bool(_PART.fullmatch(bare(name))) or _is_visit(name)
+    return is_part or _is_visit(group) or block_of(group) != OTHER
 
 
 def _has_role(name: str) -> bool:

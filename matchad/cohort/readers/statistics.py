@@ -109,12 +109,13 @@ def _variable(path: Path, column: pd.Series, meta: Any, labels: dict[Any, str]) 
     name = column.name
     missing = [(span["lo"], span["hi"]) for span in meta.missing_ranges.get(name, ())]
     if meta.readstat_variable_types[name] == "string":
-        text = column.fillna("").astype("str")
+        text = column.fillna("").tolist()
         if path.suffix.lower() == ".xpt":
-            raw = text.str.encode("latin-1")
-            text = raw.str.decode(encoding_of(raw), "replace")
+            raw = [cell.encode("latin-1") for cell in text]
+            encoding = encoding_of(raw)
+            text = [cell.decode(encoding, "replace") for cell in raw]
         labels = {code: label for code, label in labels.items() if isinstance(code, str)}
-        return Variable(values=text.to_numpy(object), labels=labels, missing=missing)
+        return Variable(values=np.array(text, dtype=object), labels=labels, missing=missing)
 
     # Special missing values, such as Stata's .a, come as letters among the numbers.
     tagged = column.isin(meta.missing_user_values.get(name, ()))

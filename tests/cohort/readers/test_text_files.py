@@ -17,10 +17,11 @@ def cells(content, name="t.csv", columns=None):
 
 @pytest.mark.parametrize("name", ["Aβ42", "官蚕贺蹲", "größe", "µg"])
 def test_valid_utf8_is_utf8(name):
-    for seed in range(10):
-        values = np.random.default_rng(seed).normal(100, 10, (300, 2)).round(2)
+    for seed in range(1, 25):
+        values = np.random.default_rng(seed).normal(100, 10, (seed, 2)).round(2)
         rows = "".join(f"P{i:05d},MCI,{a},{b}\n" for i, (a, b) in enumerate(values))
         assert cells(f"id,label,{name},p-tau\n{rows}").columns[2] == name
+        assert cells(f"id,label,a,b\n{rows.replace('MCI', name, 1)}")["label"].iloc[0] == name
 
 
 @pytest.mark.parametrize("header", ["id,note", "id,notes"])
@@ -91,3 +92,8 @@ def test_settled_commas_pass_without_a_word(values, other, expected):
 def test_a_comma_among_small_numbers_is_refused(beside):
     with pytest.raises(InputError, match=r"Column 'a' has '2,475'.*decimals or thousands"):
         cohort_with(["2,475", *beside])
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#NULL!"])
+def test_a_spreadsheets_error_is_missing_as_in_the_workbook(error):
+    np.testing.assert_array_equal(cohort_with(["1", error, "2"])[0], [1, np.nan, 2])

@@ -104,6 +104,11 @@ HEADERS = {
         ["A1:B1", "C1:D1", "E1:F1"],
         "id,dx,Hippocampus left,Hippocampus right,MMSE,CDR",
     ),
+    "groups that only sort": (
+        ["Details,,Values,,,", "id,dx,glucose,insulin,weight,pulse"],
+        ["A1:B1", "C1:F1"],
+        "id,dx,glucose,insulin,weight,pulse",
+    ),
     "title, groups and units": (
         [
             "Our cohort,,,,,",
