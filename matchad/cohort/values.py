@@ -144,25 +144,48 @@ def guessed_thousands(frame: pd.DataFrame) -> list[str]:
     The same goes for ``2.475`` beside decimal commas. Nothing is a guess in a table that surely
     groups thousands with that mark somewhere.
     """
-    with_commas = (cells for _, cells in frame.items() if _may_hold_comma(cells))
-    if not any(cells.str.strip().str.fullmatch(_PUNCTUATED).any() for cells in with_commas):
+    columns = [_as_arrow(cells) for _, cells in frame.items()]
+    with_commas = [column for column in columns if may_hold(column, ",")]
+    if not with_commas or not _matches(with_commas, _PUNCTUATED).any():
         return []
-    tidy = {str(name): _tidy(pd.Series(cells.unique())) for name, cells in frame.items()}
-    used = {name: _marks_used(cells) for name, cells in tidy.items()}
-    in_table = set().union(*used.values())
-    if len(in_table) != 1:
+    fits = {mark: _matches(columns, _STYLES[mark]) for mark in ".,"}
+    sure = {".": fits["."] & ~fits[","], ",": fits[","] & ~fits["."]}
+    if sure["."].any() == sure[","].any():
         return []
-    separator = "." if in_table == {","} else ","
-    unsure = [name for name, cells in tidy.items() if cells.str.fullmatch(_UNSURE[separator]).any()]
-    if any(_groups_thousands(cells, separator) for cells in tidy.values()):
+    decimal_mark = "." if sure["."].any() else ","
+    separator = "," if decimal_mark == "." else "."
+    is_unsure = _matches(columns, _UNSURE[separator]).any(axis=1)
+    grouped = _matches(columns, rf".*\{separator}.*") & sure[decimal_mark]
+    unsure = (_tidy(cells) for _, cells in frame.take(np.flatnonzero(is_unsure), axis=1).items())
+    if grouped.any() or any(_groups_thousands(cells, separator) for cells in unsure):
         return []
-    return [name for name in unsure if not used[name]]
+    return frame.columns[is_unsure & ~sure[decimal_mark].any(axis=1)].tolist()
 
 
-def _may_hold_comma(cells: pd.Series) -> bool:
-    """Searches the bytes behind a column of text at once, which is far faster than by cell."""
-    chunks = pa.chunked_array(pa.array(cells.array)).chunks
-    return any(b"," in bytes(chunk.buffers()[-1] or b"") for chunk in chunks)
+def may_hold(column: pa.ChunkedArray, character: str) -> bool:
+    """False if no cell has the character. The bytes are searched at once, and not cell by cell."""
+    return any(character.encode() in _bytes_of(chunk) for chunk in column.chunks)
+
+
+def _as_arrow(cells: pd.Series) -> pa.ChunkedArray:
+    text = pa.array(cells.array, pa.large_string())
+    return text if isinstance(text, pa.ChunkedArray) else pa.chunked_array([text])
+
+
+def _bytes_of(text: pa.LargeStringArray) -> bytes:
+    """The cells run together. A slice of an array shares its buffers with the rest."""
+    _, offsets, data = text.buffers()
+    if not len(text) or data is None:
+        return b""
+    ends = np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
+    return bytes(data[ends[0] : ends[-1]])
+
+
+def _matches(columns: list[pa.ChunkedArray], pattern: str) -> np.ndarray:
+    """Which cells match, with a row for each column. One search serves a table of any width."""
+    cells = pa.chunked_array([chunk for own in columns for chunk in own.chunks], columns[0].type)
+    found = pc.match_substring_regex(cells, rf"^\s*(?:{pattern})\s*$").fill_null(False)
+    return found.to_numpy().reshape(len(columns), -1)
 
 
 def _floats(column: pd.Series) -> np.ndarray:

@@ -19,6 +19,7 @@ import pyarrow.csv
 from matchad.cohort.readers.header import HEAD, find_header
 from matchad.cohort.readers.sheet import Row, Sheet, filled, is_remark
 from matchad.cohort.readers.text import file_encoding, open_utf8
+from matchad.cohort.values import may_hold
 from matchad.errors import InputError, counted
 
 _BLOCK_BYTES = 2**23
@@ -148,7 +149,9 @@ class _Body:
                 invalid_row_handler=set_aside,
             ),
             pa.csv.ConvertOptions(
-                include_columns=columns, column_types=dict.fromkeys(columns, pa.large_string())
+                include_columns=columns,
+                column_types=dict.fromkeys(columns, pa.large_string()),
+                check_utf8=False,  # decoding has seen to it
             ),
         )
         try:
@@ -188,7 +191,7 @@ class _Body:
     def _refuse_swallowed_rows(self, table: pa.Table, lines: np.ndarray) -> None:
         """A stray quote turns the rows after it into one cell, and leaves a row of good length."""
         per_row = len(self.header[1]) - 1
-        for column in table.columns:
+        for column in filter(lambda column: may_hold(column, "\n"), table.columns):
             for row in np.flatnonzero(pc.match_substring(column, "\n")):
                 text = column[row].as_py()
                 delimiters = text.count(self.delimiter)

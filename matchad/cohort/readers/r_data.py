@@ -125,7 +125,7 @@ def _values(vector: "RObject") -> np.ndarray:
         return np.where(np.isnan(numbers), np.nan, numbers)  # R's NA is a signalling NaN
     codes, raw = pd.factorize(np.array([text.value or b"" for text in vector.value], dtype=object))
     # One vector can hold strings in several encodings.
-    decoded = [t.decode("ascii" if t.isascii() else encoding_of([t]), "replace") for t in raw]
+    decoded = [text.decode(encoding_of([text]), "replace") for text in raw]
     return np.array(decoded, dtype=object)[codes]
 
 

@@ -27,7 +27,7 @@ STATISTICS_ENDINGS = tuple(_FORMATS)
 
 _DAY = 86_400
 # The display formats that make a number a date, with its origin and the seconds in its unit.
-_DATES = {
+_DATES: dict[str, list[tuple[str, str, float]]] = {
     "SPSS": [(r"([AEJS]?DATE|DATETIME|YMDHMS|MOYR|QYR|WKYR)[\d.]*", "1582-10-14", 1)],
     "Stata": [(r"%-?t?d.*", "1960-01-01", _DAY), (r"%-?t[cC].*", "1960-01-01", 0.001)],
     "SAS": [
@@ -109,7 +109,7 @@ def _variable(path: Path, column: pd.Series, meta: Any, labels: dict[Any, str]) 
     name = column.name
     missing = [(span["lo"], span["hi"]) for span in meta.missing_ranges.get(name, ())]
     if meta.readstat_variable_types[name] == "string":
-        text = column.fillna("").tolist()
+        text: list[str] = column.fillna("").tolist()
         if path.suffix.lower() == ".xpt":
             raw = [cell.encode("latin-1") for cell in text]
             encoding = encoding_of(raw)

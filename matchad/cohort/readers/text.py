@@ -9,14 +9,18 @@ import chardet
 import pyarrow as pa
 
 _ASCII = bytes(range(128))
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 _BUFFER_BYTES = 2**18
 
 
 def encoding_of(lines: Iterable[bytes]) -> str:
     """The encoding of the first text that is not ASCII, however late it comes."""
-    text = next((line.lstrip(_ASCII) for line in lines if not line.isascii()), b" ")
-    return chardet.detect(text, include_encodings=_ENCODINGS)["encoding"] or "cp1252"
+    for line in lines:
+        if not line.isascii():
+            # A line that starts with MZ or ID3 would pass for a binary format.
+            found = chardet.detect(line.lstrip(_ASCII), include_encodings=_ENCODINGS)
+            return found["encoding"] or "cp1252"
+    return "ascii"
 
 
 def file_encoding(path: Path) -> str:

@@ -52,7 +52,7 @@ def _largest_sheet(path: Path) -> tuple[np.ndarray, list[_Merge], list[Note]]:
     from python_calamine import CalamineWorkbook, SheetTypeEnum
 
     is_ods = path.suffix.lower() == ".ods"
-    with CalamineWorkbook.from_path(path) as book:
+    with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
         tabs = [
             book.get_sheet_by_name(tab.name, load_merged_cells=not is_ods)
             for tab in book.sheets_metadata

@@ -190,3 +190,8 @@ def test_the_two_levels_that_pandas_writes(name):
 def test_an_odd_first_subject_is_no_header(first):
     sheet = text([NAMES, first.split(","), *BODY])
     assert sheet.columns == NAMES and len(sheet.read()) == 7
+
+
+def test_a_workbook_with_the_older_ending():
+    workbook([NAMES, *BODY])
+    assert open_sheet(Path("t.xlsx").rename("t.xls")).columns == NAMES
