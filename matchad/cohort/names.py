@@ -50,7 +50,10 @@ def match(names: Iterable[str], columns: Iterable[str]) -> dict[str, str]:
     exact = set(columns)
     folded: dict[str, list[str]] = {}
     for column in exact:
-        folded.setdefault(fold(column), []).append(column)
+        # A model of format 1 may hold a name in UTF-8 that was read as Windows-1252.
+        garbled = column.encode(errors="replace").decode("cp1252", "replace")
+        for spelling in {fold(column), fold(garbled)} if garbled != column else [fold(column)]:
+            folded.setdefault(spelling, []).append(column)
     names = list(names)
     claimed = exact.intersection(names)
     found = {}

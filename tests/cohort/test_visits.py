@@ -96,7 +96,8 @@ def test_dates_whose_day_and_month_could_be_swapped_are_never_guessed():
     for settings in {"time": "date"}, {"visits": "first"}:
         with pytest.raises(InputError, match="could be swapped"):
             read(cells, **settings)
-    assert read(cells).meta.visits.years is None
+    notes = " ".join((found := read(cells)).account.sentences)
+    assert found.meta.visits.years is None and "day-first" in notes and "2010" not in notes
     years = read(cells, time_unit="day-first").meta.visits.years
     np.testing.assert_allclose(years, YEARS, atol=0.01)
 

@@ -28,6 +28,7 @@ def read_dates(column: pd.Series, order: str | None = None) -> pd.Series:
     """A column of dates in one format, with NaT where missing.
 
     Its own cells must settle the format, unless the ``order`` is ``day-first`` or ``month-first``.
+    With any other ``order``, an error says that the user can give one.
     """
     text = column.str.strip().str.replace(r"[ T]\d\d?:.*$", "", regex=True)
     text = text.where(normalise_values(text).notna() & ~text.isin(["-4", "-1"]))
@@ -41,11 +42,12 @@ def read_dates(column: pd.Series, order: str | None = None) -> pd.Series:
         raise CellError(
             column, wrong, "which is not a date like the others. Write it as YYYY-MM-DD."
         )
+    advice = ", or give --time-unit day-first or month-first." if order else "."
     for other in readings:
         if not other.hasnans and (other != best).any():
             unsure = text.isin(cells[other != best]).to_numpy()
             raise CellError(
-                column, unsure, "whose day and month could be swapped. Write YYYY-MM-DD."
+                column, unsure, "whose day and month could be swapped. Write YYYY-MM-DD" + advice
             )
     return pd.Series(best.as_unit("s")).reindex(codes).set_axis(column.index)
 

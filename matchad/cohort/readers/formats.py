@@ -22,10 +22,15 @@ _LABELLED = (*STATISTICS_ENDINGS, *R_ENDINGS)
 
 
 def find_files(paths: Sequence[Path]) -> list[Path]:
-    """Each named file, and the tables directly in each named folder; by default, the example."""
+    """Each named file, and the tables directly in each named folder; by default, the example.
+
+    A BIDS folder's tables include those in ``phenotype``.
+    """
     files = []
     for path in map(existing, paths or [EXAMPLE]):
         files += _tables_in(path) if path.is_dir() else [path]
+        if (path / "participants.tsv").is_file() and (path / "phenotype").is_dir():
+            files += _tables_in(path / "phenotype")
     if not files:
         raise InputError(
             f"There is no CSV, TSV, Excel, Parquet, SPSS, Stata, SAS or R file in {listing(paths)}."

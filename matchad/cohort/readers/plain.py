@@ -14,6 +14,7 @@ from matchad.cohort.readers.people import read_people
 from matchad.cohort.readers.roles import find_roles
 from matchad.cohort.readers.sheet import Sheet
 from matchad.cohort.screening import screen_by_name
+from matchad.cohort.stages import read_stages
 from matchad.cohort.table import Table
 from matchad.notes import Account
 from matchad.settings import OTHER, ReadSettings
@@ -83,12 +84,26 @@ def read_plain(
         places=people.places,
         roles=people.roles,
     )
+    if needed is None and not settings.stages and "label" in roles:
+        _order_stages_by_their_codes(table, sheets)
     table.subjects_given = bool(settings.subject) or table.subjects.max() + 1 < len(cells)
     if settings.visits == "first":
         later = pd.Series(table.visit_order > 0)
         account.count("later_rows", later.sum())
         table.take(~later)
     return table
+
+
+def _order_stages_by_their_codes(table: Table, sheets: Sequence[Sheet]) -> None:
+    """Value labels that have no known order take that of their codes, unless it is alphabetical."""
+    label = table.roles["label"]
+    levels = next((sheet.levels[label] for sheet in sheets if label in sheet.levels), [])
+    if levels == sorted(levels):  # as Stata's encode numbers them
+        return
+    stages, _ = read_stages(table.labels)
+    coded = tuple(name for name in levels if name in stages.names)
+    if not stages.ordered and not stages.blanks and len(coded) == len(stages):
+        table.settings = table.settings.model_copy(update={"stages": coded})
 
 
 def for_new_files(settings: ReadSettings, columns: list[str]) -> ReadSettings:

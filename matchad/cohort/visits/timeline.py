@@ -128,7 +128,7 @@ class _TimeReader:
                 if is_named:
                     raise times
                 faults.append(times)
-                self.account.note("unread_times", reason=str(times))
+                self.account.note("unread_times", column=name, complaint=times.complaint)
             elif is_named and times.unit is None and _is_numeric(column):
                 raise InputError(
                     f"The unit of {name!r} cannot be told from its name or from age. Give "

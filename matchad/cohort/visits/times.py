@@ -66,7 +66,7 @@ def read_times(
     text = cells.str.strip().str.removeprefix("ses-")
     filled = text[normalise_values(text).notna()]
     if filled.head(200).str.fullmatch(_WORDS["date_cell"]).mean() > 0.5:
-        dates = read_dates(text.mask(text.str.fullmatch(r"-?9+|-\d"), ""), order=unit)
+        dates = read_dates(text.mask(text.str.fullmatch(r"-?9+|-\d"), ""), order=unit or "unknown")
         return Times((dates - pd.Timestamp(1970, 1, 1)).dt.days / PER_YEAR["days"], "dates")
     numbers, is_text = read_numbers(cells.to_frame())
     if 2 * is_text.sum().item() > len(filled) or (is_text.any().item() and _has_codes(cells)):

@@ -129,3 +129,15 @@ def test_time_comes_from_dates_and_else_from_the_visit_code():
 def test_the_first_visit_is_the_earliest():
     first = meta(VISITS, visits="first").index.tolist()
     assert first == ["1_bl", "2_bl", "3_m36", "4_init", "5_bl", "6_bl"]
+
+
+def test_a_damaged_or_empty_file_in_a_download_is_skipped_and_counted(prepare):
+    files = {
+        "DXSUM.csv": "RID,VISCODE,DIAGNOSIS\n1,bl,1\n2,bl,2",
+        "PTDEMOG.csv": "RID,VISCODE,PTGENDER,PTEDUCAT,PTDOB\n1,bl,1,12,01/1940\n2,bl,2,16,02/1941",
+        "NOTES.xlsx": b"no workbook",
+        "A.csv": "RID,VISCODE,X",
+        "B.csv": "RID,VISCODE,Y",
+    }
+    out = prepare(files).out
+    assert "NOTES.xlsx cannot be read" in out and "skipped: 2 (A.csv, B.csv)" in out

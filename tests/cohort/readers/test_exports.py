@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from matchad import read_cohort
+from matchad.cohort.names import match
 from matchad.settings import DataSettings
 
 
@@ -193,3 +194,15 @@ def test_they_train_prepare_and_predict_as_the_clean_table_does(cli, long, form)
         )
         pd.testing.assert_frame_equal(own, clean)
         pd.testing.assert_frame_equal(ready, clean)
+
+
+def test_value_labels_of_no_known_order_take_that_of_their_codes(long):
+    codes = long["diagnosis"].map({"CN": 1, "MCI": 2, "AD": 3})
+    labels = {"diagnosis": {1: "well", 2: "frail", 3: "ill"}}
+    long.assign(diagnosis=codes).to_stata("t.dta", write_index=False, value_labels=labels)
+    stages = read_cohort(DataSettings(data="t.dta")).stages
+    assert (stages.names, stages.ordered) == (["well", "frail", "ill"], True)
+
+
+def test_a_model_with_a_garbled_name_still_finds_its_column():
+    assert match(["AÎ²42"], ["Aβ42", "tau"]) == {"AÎ²42": "Aβ42"}

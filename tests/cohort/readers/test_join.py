@@ -1,3 +1,5 @@
+from pathlib import Path
+
 """FreeSurfer's tables, BIDS participants, and plain tables that share an id."""
 
 import pandas as pd
@@ -272,3 +274,11 @@ def test_a_transposed_table_of_another_atlas_is_read(prepare):
         "l.csv": "id,label\na,CN\nb,AD",
     }
     assert prepare(files).table["lh_S_central_thickness"].tolist() == [1.8, 1.9]
+
+
+def test_a_bids_folders_phenotype_tables_are_joined(cli):
+    Path("bids/phenotype").mkdir(parents=True)
+    Path("bids/participants.tsv").write_text("participant_id\tage\nsub-1\t70\nsub-2\t80")
+    Path("bids/phenotype/clinic.tsv").write_text("participant_id\tdx\nsub-2\tAD\nsub-1\tCN")
+    assert cli("prepare", "bids").code == 0
+    assert pd.read_csv("cohort.csv")[["label", "age"]].values.tolist() == [["AD", 80], ["CN", 70]]
