@@ -1,6 +1,6 @@
-from pathlib import Path
-
 """FreeSurfer's tables, BIDS participants, and plain tables that share an id."""
+
+from pathlib import Path
 
 import pandas as pd
 import pytest
