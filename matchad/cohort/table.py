@@ -140,7 +140,7 @@ class Table:
         self.meta = self.meta[marked]
         self.frame = self.frame[marked]
         self.places = {name: places[marked] for name, places in self.places.items()}
-        if not self.covariates.empty:
+        if len(self.covariates):
             self.covariates = self.covariates[marked]
 
     @contextmanager

@@ -137,7 +137,7 @@ class ReadSettings(Settings):
     visits: Literal["first", "all"] | None = None
     """first for each person's earliest visit, or all. By default first for NACC, and else all"""
     window: int = Field(183, ge=0, le=36500)
-    """most days between a NACC or ADNI measurement and its visit"""
+    """most days between a dated measurement and its visit"""
 
     @field_validator("subject_pattern")
     @classmethod

@@ -40,6 +40,7 @@ TIMED = {
     "Exam Date": DATES.dt.strftime("%d/%m/%Y"),
     "date": DATES.dt.strftime("%m/%d/%y %H:%M"),
     "scan_date": DATES.dt.strftime("%Y%m%d"),
+    "pet_date": DATES.dt.strftime("%d%m%Y").astype(int),
     "mri_date": (DATES - pd.Timestamp("1899-12-30")).dt.days,
     "days_since_baseline": (365.25 * YEARS).round(),
     "MR Delay": (365.25 * YEARS).round(),
@@ -108,6 +109,40 @@ def test_a_visit_without_a_date_takes_the_time_of_its_code():
     np.testing.assert_allclose(cohort.meta.visits.years, YEARS, atol=0.01)
 
 
+@pytest.mark.parametrize("wrong", ["1900-01-01", "9999-09-09", "2001-01-15"])
+def test_a_placeholder_or_a_mistyped_date_yields_to_the_visit_code(wrong):
+    dates = TIMED["visit_date"].mask(np.arange(90) == 0, wrong)
+    cohort = read(table(visit_date=dates, visit=TIMED["visit"]))
+    np.testing.assert_allclose(cohort.meta.visits.years, YEARS, atol=0.01)
+
+
+def test_a_date_in_three_columns_is_one_date():
+    parts = {f"visit_{part}": getattr(DATES.dt, part) for part in ("day", "month", "year")}
+    cohort = read(table(**parts))
+    np.testing.assert_allclose(cohort.meta.visits.years, YEARS, atol=0.01)
+    assert cohort.schema.columns == ["f0", "f1", "f2"]
+
+
+def test_a_dated_table_joins_the_nearest_visit(prepare):
+    files = {
+        "a.csv": "subject,label,visit_date\nA,CN,2018-01-20\nA,AD,2020-01-20\nB,CN,2018-03-20",
+        "b.csv": "subject,tau,lp_date\nA,300,29/01/2020\nB,200,20/03/2019",
+    }
+    rows = prepare(files).table[["time", "tau"]].round(1).fillna(-1)
+    assert rows.values.tolist() == [[0, -1], [2, 300], [0, -1], [1, 200]]
+
+
+def test_prepare_writes_the_first_visits_alone(prepare):
+    files = {"t.csv": table(visit=TIMED["visit"]).to_csv(index=False)}
+    assert len(prepare(files, "--visits", "first").table) == 30
+
+
+def test_an_age_that_moves_on_leaves_decimal_commas_alone(prepare):
+    cells = table(years=YEARS, age=pd.Series(70 + PERSON).where(YEARS == 0), volume="3.279")
+    rows = prepare({"t.csv": cells.to_csv(index=False, sep=";", decimal=",")}).table
+    assert (rows["volume"] == 3279).all() and rows["age"].iloc[2] == 70.5
+
+
 def test_other_dates_and_durations_are_no_times():
     cells = table(birth_date=START.dt.strftime("%Y-%m-%d"), years=12 + PERSON % 5)
     cohort = read(cells)
@@ -124,6 +159,7 @@ def test_other_dates_and_durations_are_no_times():
         ["screening", "baseline", "follow-up"],
         ["ses-M24", "ses-M108", "ses-M120"],
         ["bl", "fu1", "final"],
+        ["Initial", "Annual 1", "Annual 2"],
         ["pre", "post", "post 2"],
         ["2019-12-31", "2020-01-13", "2021-01-01"],
     ],

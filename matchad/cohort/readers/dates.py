@@ -14,6 +14,8 @@ _FORMATS = [
         for year in ("%Y", "%y")
     ),
     "%d%b%Y",
+    "%d%m%Y",
+    "%m%d%Y",
     "%Y-%m",
     "%m/%Y",
     "%b %Y",
@@ -22,6 +24,7 @@ _FORMATS = [
     "%b %d, %Y",
     "%B %d, %Y",
 ]
+_PLACEHOLDER = r"^(?:1899|1900|9999)\D|\D(?:1899|1900|9999)$|^0+(?:\D0+)*$"
 
 
 def read_dates(column: pd.Series, order: str | None = None) -> pd.Series:
@@ -32,6 +35,8 @@ def read_dates(column: pd.Series, order: str | None = None) -> pd.Series:
     """
     text = column.str.strip().str.replace(r"[ T]\d\d?:.*$", "", regex=True)
     text = text.where(normalise_values(text).notna() & ~text.isin(["-4", "-1"]))
+    text = text.mask(text.str.contains(_PLACEHOLDER))
+    text = text.mask(text.str.fullmatch(r"\d{7}"), "0" + text)  # a spreadsheet dropped the zero
     codes, cells = pd.factorize(text)
     excluded = {"day-first": "%m", "month-first": "%d"}.get(order or "", "-")
     formats = [form for form in _FORMATS if not (form.startswith(excluded) and "%m" in form)]

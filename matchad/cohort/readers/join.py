@@ -1,7 +1,6 @@
 """Stacking and joining plain tables by the id that they share."""
 
 import re
-from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -14,14 +13,13 @@ from matchad.cohort.values import normalise_values
 from matchad.cohort.visits.timeline import visit_columns
 from matchad.errors import InputError, listing
 from matchad.notes import Account
+from matchad.settings import ReadSettings
 
 
-def combine(
-    parts: list[Part], named: list[str], dropped: Collection[str], account: Account
-) -> Part:
+def combine(parts: list[Part], named: list[str], settings: ReadSettings, account: Account) -> Part:
     """Stack the parts that are pieces of one table, then join the stacks onto the first.
 
-    The parts need not agree in the ``dropped`` columns.
+    The parts need not agree in a column that is dropped.
     """
     stacks: list[list[Part]] = []
     for part in parts:
@@ -32,7 +30,7 @@ def combine(
             stack.append(part)
     whole, *others = (_stack(stack, named, account) for stack in stacks)
     for other in others:
-        whole = _join(whole, other, named, dropped, account)
+        whole = _join(whole, other, named, settings, account)
     return whole
 
 
@@ -74,10 +72,12 @@ def _stack(parts: list[Part], named: list[str], account: Account) -> Part:
 
 
 def _join(
-    left: Part, right: Part, named: list[str], dropped: Collection[str], account: Account
+    left: Part, right: Part, named: list[str], settings: ReadSettings, account: Account
 ) -> Part:
     """Keep every row of both. A column that both have must agree wherever both have a value."""
-    pairing = pair_rows(left, right, named)
+    pairing = pair_rows(left, right, named, settings.window)
+    if pairing.by_date:
+        account.note("joined_by_date", file=right.name, window=settings.window)
     i = pairing.left
     j = pairing.right
     index = pd.Index(np.where(i >= 0, left.cells.index[i], right.cells.index[j]), name="line")
@@ -100,7 +100,7 @@ def _join(
         mine = normalise_values(cells[ours])
         other = normalise_values(more[theirs])
         clash = mine.notna() & other.notna() & (mine != other)
-        if not clash.any() or _may_differ(right, theirs) or match(dropped, [ours]):
+        if not clash.any() or _may_differ(right, theirs) or match(settings.drop, [ours]):
             cells[ours] = cells[ours].mask(mine.isna(), more.pop(theirs))
         elif left.kind and right.kind:  # one region under two atlases
             more = more.rename(columns={theirs: f"{theirs} ({right.kind})"})

@@ -1,5 +1,7 @@
 """Deciding which row of one plain table goes with which row of another."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -7,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from matchad.cohort.names import DICTIONARY, match, usual
+from matchad.cohort.readers.dates import read_dates
 from matchad.cohort.readers.roles import counts_rows
 from matchad.cohort.screening import id_columns
-from matchad.cohort.values import normalise_values
+from matchad.cohort.values import CellError, normalise_values
 from matchad.cohort.visits.codes import read_codes
 from matchad.cohort.visits.timeline import visit_columns
+from matchad.cohort.visits.times import time_columns
 from matchad.errors import InputError, listing
 
 
@@ -36,16 +40,24 @@ class Pairing:
     right: np.ndarray
     columns: dict[str, str]
     """The left's columns that were compared, the id first, each with the right's."""
+    by_date: bool = False
 
 
-def pair_rows(left: Part, right: Part, named: list[str]) -> Pairing:
-    """Pair by the best id, and by visit where the tables have visits."""
+def pair_rows(left: Part, right: Part, named: list[str], window: int) -> Pairing:
+    """Pair by the best id, and by visit where the tables have visits.
+
+    Visits that have only dates pair with the nearest within ``window`` days. Those dates are
+    rewritten in one form.
+    """
     ours, theirs = _best_ids(left, right, named)
     visits = [usual(DICTIONARY["columns"]["visit"], part.cells.columns) for part in (left, right)]
     columns = {ours: theirs} | match(*visits)
     repeats = not (left.cells[ours].is_unique and right.cells[theirs].is_unique)
     if len(columns) == 1 and all(visits) and repeats:
         columns[visits[0][0]] = visits[1][0]
+    may_date = len(columns) == 1 and not left.cells[ours].is_unique
+    if may_date and (dated := _dated(left)) and (other := _dated(right)):
+        return _pair_by_date(left, right, columns | {dated: other}, window)
     if len(columns) == 1 and not (left.cells[ours].is_unique or right.cells[theirs].is_unique):
         shared = match(visit_columns(left.cells.columns), right.cells.columns)
         columns |= dict(list(shared.items())[:1])
@@ -61,6 +73,48 @@ def pair_rows(left: Part, right: Part, named: list[str]) -> Pairing:
         raise _no_match("visit", left, right, *list(columns.items())[-1])
     pairs = a.merge(b, how="outer", on="key").sort_values(["a", "b"]).fillna(-1)
     return Pairing(pairs["a"].to_numpy(int), pairs["b"].to_numpy(int), columns)
+
+
+def _dated(part: Part) -> str | None:
+    """The column with the rows' dates, if one can be read."""
+    for name in time_columns(part.cells.columns):
+        with suppress(CellError):
+            if (
+                re.search(DICTIONARY["patterns"]["date"], name)
+                and read_dates(part.cells[name]).count()
+            ):
+                return name
+    return None
+
+
+def _pair_by_date(left: Part, right: Part, columns: dict[str, str], window: int) -> Pairing:
+    """Each right row goes to its nearest left one. Of several that want it, the nearest gets it."""
+    sides = []
+    for part, (id_, date), side in zip(
+        (left, right), (columns, columns.values()), "ab", strict=True
+    ):
+        dates = read_dates(part.cells[date])
+        part.cells = part.cells.assign(**{date: dates.dt.strftime("%Y-%m-%d").fillna("")})
+        rows = _key(part.cells[[id_]], side).assign(**{f"date_{side}": dates.to_numpy()})
+        sides.append(rows.dropna().sort_values(f"date_{side}"))
+    near = pd.merge_asof(
+        sides[1],
+        sides[0],
+        left_on="date_b",
+        right_on="date_a",
+        by="key",
+        direction="nearest",
+        tolerance=pd.Timedelta(days=window).as_unit("s"),
+    ).dropna()
+    near = near.assign(gap=(near["date_a"] - near["date_b"]).abs()).sort_values(
+        "gap", kind="stable"
+    )
+    near = near.drop_duplicates("a")
+    partner = np.full(len(left.cells), -1)
+    partner[near["a"].to_numpy(int)] = near["b"]
+    alone = np.setdiff1d(np.arange(len(right.cells)), partner)
+    rows_left = np.r_[np.arange(len(partner)), np.full(len(alone), -1)]
+    return Pairing(rows_left, np.r_[partner, alone], columns, by_date=True)
 
 
 def _ids(column: pd.Series) -> pd.Series:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from matchad.cohort.names import DICTIONARY, fold, match, usual
+from matchad.cohort.names import DICTIONARY, bare, match, usual
 from matchad.cohort.readers import freesurfer, redcap, wide
 from matchad.cohort.readers.join import combine
 from matchad.cohort.readers.pairing import Part
@@ -28,8 +28,8 @@ def read_part(
     if kind:
         cells, kind = freesurfer.read_freesurfer(sheet, needed, account)
     elif redcap.is_export(sheet):
-        wanted = {*map(fold, [*needed, *settings.keep, *usual(_labels(settings), sheet.columns)])}
-        cells, record = redcap.read_redcap(sheet, lambda name: fold(name) in wanted, account)
+        wanted = [*needed, *settings.keep]
+        cells, record = redcap.read_redcap(sheet, _labels(settings), wanted, account)
     else:
         cells = sheet.read()
     if not record:
@@ -62,8 +62,14 @@ def reshaped(
     columns = [name for name in columns if name not in dropped]
     examples: list[VisitColumn] = []
     if needed is None:
-        examples = wide.visits_of(columns, _labels(settings))
-    elif not any(split_visit(name) for name in match(needed, columns) if not _is_item(name)):
+        # A very wide table is not taken apart unless a name could be the label's.
+        stems = [bare(getattr(split_visit(label), "measure", label)) for label in _labels(settings)]
+        if sum(any(stem in bare(name) for stem in stems) for name in columns) > 1:
+            by_name = {
+                str(name): column for part in candidates for name, column in part.cells.items()
+            }
+            examples = wide.visits_of({name: by_name[name] for name in columns}, _labels(settings))
+    else:
         examples = wide.visits_needed(columns, needed)
     if not examples:
         return parts, settings
@@ -72,6 +78,12 @@ def reshaped(
         cells = part.cells
         if fits and not id_columns(cells.columns) and not (settings.id or settings.subject):
             cells = cells.assign(subject=pd.RangeIndex(1, len(cells) + 1).astype("str"))
+        if (
+            fits
+            and id_columns(cells.columns) == ["id"]
+            and "id" not in (settings.id, settings.subject)
+        ):
+            cells = cells.rename(columns={"id": "subject"})
         kept = [*dropped, *match([*settings.keep, *(needed or ())], cells.columns).values()]
         kept = [name for name in kept if split_visit(name)]
         long.append(
@@ -92,13 +104,13 @@ def combined(parts: list[Part], settings: ReadSettings, account: Account) -> Par
     others.sort(key=lambda part: not usual(_labels(settings), part.cells.columns))
     named = [name for name in (settings.id, settings.subject) if name]
     if len(others) == len(parts):
-        return combine(others, named, settings.drop, account)
+        return combine(others, named, settings, account)
     scanned = [part for part in parts if part.kind]
     for part in scanned if others else ():
         freesurfer.refuse_row_numbers(part.name, part.cells)
-    scans = combine(scanned, [], settings.drop, account)
+    scans = combine(scanned, [], settings, account)
     scans.cells = freesurfer.with_subjects(scans.cells)
-    whole = combine([*others, scans], named, settings.drop, account)
+    whole = combine([*others, scans], named, settings, account)
     # Someone without a scan is known by their own id.
     ids = whole.cells[id_columns(whole.cells.columns)].replace("", None)
     for name in ids.columns.intersection([freesurfer.SCAN_ID, "subject"]):
@@ -108,11 +120,6 @@ def combined(parts: list[Part], settings: ReadSettings, account: Account) -> Par
 
 def _labels(settings: ReadSettings) -> Sequence[str]:
     return [settings.label] if settings.label else _USUAL["label"]
-
-
-def _is_item(name: str) -> bool:
-    part = split_visit(name)
-    return part is not None and part.visit.isdigit()
 
 
 def _has_a_row_a_person(cells: pd.DataFrame) -> bool:

@@ -7,8 +7,8 @@ import pandas as pd
 
 from matchad.cohort.meta import Role, number_subjects
 from matchad.cohort.names import require
+from matchad.cohort.readers import redcap
 from matchad.cohort.readers.pairing import Part
-from matchad.cohort.readers.redcap import holds_no_visit
 from matchad.cohort.readers.roles import read_roles
 from matchad.cohort.subject_keys import id_endings
 from matchad.cohort.values import normalise_values
@@ -57,7 +57,8 @@ def read_people(
 
     traits = [require(name, cells.columns, "--traits") for name in settings.traits]
     if training and not traits:
-        traits = find_traits(cells.drop(columns=keys), subjects, by_form=bool(whole.record))
+        at_enrolment = redcap.at_enrolment(cells, subjects, roles.get(Role.LABEL))
+        traits = find_traits(cells.drop(columns=keys), subjects, at_enrolment)
     is_entered = pd.DataFrame({name: normalise_values(cells[name]).notna() for name in traits})
     cells = with_traits_held(cells, subjects, traits)
     account.count_by("traits", {n: (~is_entered[n] & (cells[n] != "")).sum() for n in traits})
@@ -67,7 +68,7 @@ def read_people(
     is_visit = np.ones(len(cells), dtype=bool)
     if whole.record:
         unmeasured = {*traits, *keys, roles.get(Role.SITE)} - {roles.get(Role.LABEL)}
-        is_visit = ~holds_no_visit(
+        is_visit = ~redcap.holds_no_visit(
             cells, [n for n in cells.columns if n not in unmeasured]
         ).to_numpy()
         # Someone who has no other row keeps their first.

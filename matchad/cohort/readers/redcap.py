@@ -2,15 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
-from matchad.cohort.names import DICTIONARY, usual
+from matchad.cohort.names import DICTIONARY, block_of, usual
 from matchad.cohort.readers.sheet import UNNAMED, Sheet
 from matchad.cohort.screening import id_columns
+from matchad.cohort.values import normalise_values
+from matchad.cohort.visits.traits import with_traits_held
 from matchad.notes import Account
+from matchad.settings import OTHER
 
 _NAMES = DICTIONARY["redcap"]
 _EVENT = "redcap_event_name"
@@ -29,14 +33,14 @@ def is_export(sheet: Sheet) -> bool:
 
 
 def read_redcap(
-    sheet: Sheet, is_wanted: Callable[[str], bool], account: Account
+    sheet: Sheet, labels: Sequence[str], wanted: Collection[str], account: Account
 ) -> tuple[pd.DataFrame, str]:
     """The cells without bookkeeping, and the name of the record's id.
 
-    A repeating form, such as a list of medications, is set aside. If it has a column that
-    ``is_wanted``, such as the diagnosis, then its instances are visits.
+    A repeating form, such as a list of medications, is set aside. If it has one of the
+    ``labels`` or of the ``wanted`` columns, then its instances are visits.
     """
-    cells = _numbered(sheet).read()
+    cells = _numbered(sheet).read().apply(lambda column: column.str.strip())
     account.count("read", len(cells), file=sheet.name)
     record = next(name for name in cells.columns if not name.startswith(UNNAMED))
     if "record_id" in cells or record in _NAMES["event"]:  # someone has moved the columns
@@ -56,7 +60,7 @@ def read_redcap(
     aside = [
         name
         for name, rows in is_filled.groupby(form.to_numpy()).any().iterrows()
-        if name and not any(map(is_wanted, rows.index[rows]))
+        if name and not usual([*labels, *wanted], rows.index[rows])
     ]
     is_aside = form.isin(aside)
     account.count_by("repeating_forms", Counter(form[is_aside]))
@@ -64,15 +68,32 @@ def read_redcap(
     account.leave_out("repeating_form", only_there)
     cells = cells.drop(columns=only_there)[~is_aside]
     if (instance[~is_aside] != "").any():
+        is_outside = ~is_filled[(instance != "") & ~is_aside].any()
+        held = [n for n in is_outside.index[is_outside] if n in cells and block_of(n) == OTHER]
         cells = _with_instances_as_visits(cells, keys, instance[~is_aside])
+        held = [name for name in held if not usual(labels, [name]) and _EVENT not in keys]
+        cells = with_traits_held(cells, pd.factorize(cells[record])[0], held)
     return cells, record
+
+
+def at_enrolment(cells: pd.DataFrame, subjects: np.ndarray, label: str | None) -> np.ndarray:
+    """Marks the rows of an event that comes first for nearly everyone, and has no diagnosis."""
+    if _EVENT not in cells or label is None:
+        return np.zeros(len(cells), dtype=bool)
+    marks = pd.DataFrame(
+        {"first": ~pd.Series(subjects).duplicated(), "labelled": (cells[label] != "").to_numpy()}
+    )
+    shares = marks.groupby(cells[_EVENT].to_numpy()).transform("mean")
+    return np.asarray((shares["first"] >= 0.9) & (shares["labelled"] == 0))
 
 
 def holds_no_visit(cells: pd.DataFrame, measured: list[str]) -> pd.Series:
     """Marks events in which nothing was ``measured``. An empty form has unticked boxes."""
     is_empty = pd.Series(True, cells.index)
     for name in measured:
-        is_empty &= cells[name].isin(["", "0"] if re.search(_CHECKBOX, name) else [""])
+        if re.search(DICTIONARY["patterns"]["date"], name):
+            continue
+        is_empty &= cells[name].isin(["", "0", "0.0"] if re.search(_CHECKBOX, name) else [""])
     return is_empty
 
 
@@ -89,13 +110,13 @@ def _numbered(sheet: Sheet) -> Sheet:
 def _is_bookkeeping(column: pd.Series) -> bool:
     name = str(column.name)
     if re.fullmatch(_NAMES["status"], name):
-        return bool(column.str.strip().str.lower().isin(_NAMES["statuses"]).all())
+        return bool(normalise_values(column).fillna("").isin(_NAMES["statuses"]).all())
     return bool(re.fullmatch(_NAMES["survey"], name))
 
 
 def _pop(cells: pd.DataFrame, names: list[str]) -> pd.Series:
     found = usual(names, cells.columns)
-    return cells.pop(found[0]).str.strip() if found else pd.Series("", cells.index)
+    return cells.pop(found[0]) if found else pd.Series("", cells.index)
 
 
 def _with_instances_as_visits(

@@ -26,10 +26,16 @@ _FORMATS: dict[str, tuple[str, str, dict[str, Any]]] = {
 STATISTICS_ENDINGS = tuple(_FORMATS)
 
 _DAY = 86_400
+_PER_YEAR = {"w": 52, "m": 12, "q": 4, "h": 2}
 # The display formats that make a number a date, with its origin and the seconds in its unit.
 _DATES: dict[str, list[tuple[str, str, float]]] = {
     "SPSS": [(r"([AEJS]?DATE|DATETIME|YMDHMS|MOYR|QYR|WKYR)[\d.]*", "1582-10-14", 1)],
-    "Stata": [(r"%-?t?d.*", "1960-01-01", _DAY), (r"%-?t[cC].*", "1960-01-01", 0.001)],
+    "Stata": [
+        (r"%-?t?d.*", "1960-01-01", _DAY),
+        (r"%-?t[cC].*", "1960-01-01", 0.001),
+        # Weeks, months, quarters and half years, each as a day within it.
+        *((f"%-?t{unit}.*", "1960-01-05", 365.25 * _DAY / n) for unit, n in _PER_YEAR.items()),
+    ],
     "SAS": [
         (r"(DATETIME|DATEAMPM|MDYAMPM|DTDATE|NLDATM|(IS|[BE])8601D[TNZ])[\d.]*", "1960-01-01", 1),
         (

@@ -1,12 +1,13 @@
 """Wide tables, with one row a person and a column for each visit, reshaped into visits."""
 
+import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.names import DICTIONARY, bare, fold, match, usual
+from matchad.cohort.names import DICTIONARY, bare, fold, match, spaced, usual
 from matchad.cohort.values import normalise_values
 from matchad.cohort.visits.codes import read_code
 from matchad.cohort.visits.column_names import VisitColumn, split_visit
@@ -18,31 +19,40 @@ Layout = dict[str, dict[str, str]]
 """For each measure, its column at each visit."""
 
 
-def visits_of(columns: Sequence[str], labels: Collection[str]) -> list[VisitColumn]:
+def visits_of(cells: Mapping[str, pd.Series], labels: Collection[str]) -> list[VisitColumn]:
     """The columns of the one among ``labels`` that the table has for several visits, if any."""
-    parts = [part for name in columns if (part := split_visit(name))]
+    parts = [part for name in cells if (part := split_visit(name))]
     for label in labels:
         named = split_visit(label)
-        measure = bare(named.measure if named and match([label], columns) else label)
+        measure = bare(named.measure if named and match([label], cells) else label)
         own = [part for part in parts if bare(part.measure) == measure]
         keys = {read_code(part.visit).key for part in own}
-        has_base = any(bare(name) == measure for name in columns) and not _has_first(own)
-        # dx1 and dx2 alone may be a first and a second diagnosis.
+        base = [name for name in cells if bare(name) == measure and not _has_first(own)]
+        if len(keys) + len(base) < 2:
+            continue
+        if not all(part.visit.isdigit() for part in own):
+            return own
+        # dx1 and dx2 may also be a first and a second diagnosis.
         others = [p for p in parts if p not in own and read_code(p.visit).key in keys]
-        is_told = any(not part.visit.isdigit() for part in own) or len(others) >= len(own)
-        if len(keys) + has_base > 1 and is_told:
+        first, *later = (
+            normalise_values(cells[n]).dropna() for n in [*base, *(p.column for p in own)]
+        )
+        if len(others) >= len(own) and not pd.concat(later).isin(first).mean() < 0.3:
             return own
     return []
 
 
 def visits_needed(columns: Sequence[str], needed: Collection[str]) -> list[VisitColumn]:
-    """The columns that hold one visit's values of a column that a model needs."""
+    """The columns that hold one visit's values of what a model needs, if the table is wide.
+
+    It is if it has such a column in no other way, or has later visits for many of them.
+    """
     found = match(needed, columns)
     wanted = {fold(name) for name in needed}
     parts = [part for name in columns if name not in found.values() and (part := split_visit(name))]
     parts = [part for part in parts if fold(part.measure) in wanted]
     is_lacking = any(not match([part.measure], columns) for part in parts)
-    return parts if is_lacking or any(read_code(p.visit).years > 0 for p in parts) else []
+    return parts if is_lacking or len({part.measure for part in parts}) >= len(wanted) / 4 else []
 
 
 def to_long(
@@ -87,40 +97,46 @@ def to_long(
 
 
 def _has_first(parts: list[VisitColumn]) -> bool:
-    """Whether one is the first visit's, so that a column without a visit cannot be."""
-    return any(
-        read_code(part.visit).years == 0 or read_code(part.visit).key in ("0", "1")
+    """Whether one is the first visit's, so that a column without a visit cannot be.
+
+    R and pandas number a repeated name from its second column, as in ``dx``, ``dx.1``.
+    """
+    firsts = [
+        read_code(part.visit).order <= (not part.visit.isdigit() and part.family != "timed")
         for part in parts
-    )
+    ]
+    return any(firsts)
 
 
 def _layout(columns: list[str], examples: list[VisitColumn]) -> Layout:
-    forms = {part.form for part in examples}
+    families = {part.family for part in examples}
     keys = {read_code(part.visit).key for part in examples}
     spellings: dict[str, str] = {}
-    parts: dict[str, list[VisitColumn]] = defaultdict(list)
+    series: dict[str, list[VisitColumn]] = defaultdict(list)
     for part in filter(None, map(split_visit, columns)):
-        is_known = read_code(part.visit).key in keys
-        # A bare number is also an item's, or part of a name such as abeta42.
-        if (is_known and (part.form in forms or not part.visit.isdigit())) or (
-            part.form in forms and not part.visit.isdigit()
-        ):
-            parts[spellings.setdefault(fold(part.measure), part.measure)].append(part)
-    n_numbered = pd.Series(
-        [fold(p.measure) for p in filter(None, map(split_visit, columns)) if p.visit.isdigit()]
-    ).value_counts()
+        if part.family in families:
+            series[spellings.setdefault(fold(part.measure), part.measure)].append(part)
     layout = {}
-    for measure, own in parts.items():
+    for measure, own in series.items():
         base = match([measure], columns).get(measure)
-        if own[0].visit.isdigit() and (
-            len(own) + bool(base) < 2 or n_numbered[fold(measure)] > len(keys) + 2
-        ):
+        is_numbered = own[0].visit.isdigit()
+        if is_numbered and not _numbers_are_visits(measure, own, keys, has_base=bool(base)):
             continue
         if base and _has_first(own):
             measure = f"{measure} by visit"
             base = None
-        first = "1" if own[0].visit.isdigit() else _BASELINE
-        layout[measure] = ({first: base} if base else {}) | {
-            part.visit: part.column for part in own
-        }
+        first = str(min(int(float(key)) for key in keys) - 1) if is_numbered else _BASELINE
+        layout[measure] = ({first: base} if base else {}) | {p.visit: p.column for p in own}
     return layout
+
+
+def _numbers_are_visits(
+    measure: str, parts: list[VisitColumn], keys: set[str], *, has_base: bool
+) -> bool:
+    """A bare number is also an item's or a trial's, or part of a name such as abeta42."""
+    own = {read_code(part.visit).key for part in parts}
+    if re.search(DICTIONARY["visits"]["item"], spaced(measure)) or len(own - keys) > 2:
+        return False
+    if parts[0].form == "digit" and measure[-1].isdigit():
+        return own == keys and len(keys) + has_base > 1
+    return len(own & keys) + has_base > 1

@@ -21,7 +21,9 @@ _FORMS = {
     "after": rf"(?i)(?P<measure>.+?){_GAP}+\(?(?P<visit>{_VISIT})\)?",
     "before": rf"(?i)(?P<visit>{_VISIT}){_GAP}+(?P<measure>.+)",
     "number": rf"(?P<measure>.+?){_GAP}+(?P<visit>\d{{1,2}}|(?:19|20)\d\d)",
-    "digit": r"(?P<measure>.*[^\W\d_])(?P<visit>\d)",
+    "joined after": rf"(?P<measure>.*[a-z0-9])(?P<visit>(?=[A-Z])(?i:{_VISIT}))",
+    "joined before": r"(?i)(?P<visit>[vwtr]\d{1,2})(?P<measure>[a-z].+)",
+    "digit": r"(?P<measure>.*[^\W_])(?P<visit>\d)",
 }
 
 
@@ -33,6 +35,14 @@ class VisitColumn(NamedTuple):
     visit: str
     form: str
     """How the name holds its visit."""
+
+    @property
+    def family(self) -> str:
+        """The same for the visits of one series, such as ``V2`` and ``visit 3``."""
+        if self.visit.isdigit():
+            return self.form
+        is_numbered = re.fullmatch(rf"(?i)(?:{_WORDS['numbered']}){_GAP}?\d+", self.visit)
+        return self.visit[0].lower() if is_numbered else "timed"
 
 
 @lru_cache(maxsize=2**17)
@@ -55,7 +65,7 @@ def later_visit_columns(columns: Sequence[str], label: str) -> list[str]:
         parts = []
     plain = {bare(name) for name in columns}
     by_measure: dict[str, list[VisitColumn]] = defaultdict(list)
-    for part in parts:
+    for part in (part for part in parts if part.form in ("after", "before")):
         # T2 is also a kind of scan, and time2 that of a test's second task.
         if not re.fullmatch(rf"(?i)(?!v|tp|wave)(?:{_WORDS['numbered']}).?\d+", part.visit):
             by_measure[bare(part.measure)].append(part)

@@ -10,7 +10,14 @@ from matchad.cohort.missing_codes import MissingCodes
 from matchad.cohort.names import DICTIONARY, usual
 from matchad.cohort.values import CellError, normalise_values
 from matchad.cohort.visits.codes import PER_YEAR, read_codes
-from matchad.cohort.visits.times import Times, read_times, since_first, time_columns, times_of_codes
+from matchad.cohort.visits.times import (
+    Times,
+    read_times,
+    since_first,
+    split_date,
+    time_columns,
+    times_of_codes,
+)
 from matchad.errors import InputError, listing
 from matchad.notes import Account
 from matchad.settings import ReadSettings
@@ -66,7 +73,7 @@ def read_timeline(
     ``endings`` is what each row's id has beside its subject. If ``strict``, a fault in the column
     that ``settings.time`` names is an error. Any other column with a fault is passed over.
     """
-    named = usual(_USUAL["visit"], cells.columns)
+    named = [name for name in usual(_USUAL["visit"], cells.columns) if _text(cells[name]).any()]
     if subjects.max() + 1 == len(subjects):
         if not (named or settings.time):
             return None
@@ -86,12 +93,20 @@ def read_timeline(
         visit = endings
     ages = usual(DICTIONARY["covariates"]["age"], cells.columns)
     candidates = [_text(cells[name]) for name in filter(None, [settings.time, *timed])]
+    if parts := split_date(cells):
+        candidates = [column for column in candidates if column.name not in parts[0]]
+        candidates.insert(int(settings.time not in (None, *parts[0])), parts[1])
+        timed += parts[0]
     reader = _TimeReader(subjects, settings, strict, account)
     source, times = reader.first_of(candidates, visit, [_text(cells[name]) for name in ages])
 
     years = None
     if times is not None and times.unit:
-        years = _filled_from_codes(times.values, visit, subjects).round(_DIGITS).to_numpy()
+        known = times.values
+        if visit is not None and (is_odd := _contradicts_codes(known, visit, subjects)).any():
+            account.count("odd_times", len(np.unique(subjects[is_odd])), column=source)
+            known = known.mask(is_odd)
+        years = _filled_from_codes(known, visit, subjects).round(_DIGITS).to_numpy()
         account.note("times", column=source, unit=times.unit)
         account.count("no_time", np.isnan(years).sum())
     elif times is not None:
@@ -200,6 +215,15 @@ def _tells_visits_apart(column: pd.Series, subjects: np.ndarray) -> bool:
     n_later = rows["subject"].duplicated().sum()
     is_filled = len(rows) >= is_repeated.sum() / 2
     return bool(is_filled and n_later and rows.duplicated().sum() <= 0.2 * n_later)
+
+
+def _contradicts_codes(years: pd.Series, visit: pd.Series, subjects: np.ndarray) -> np.ndarray:
+    """Marks all rows of a subject who has a visit well before one that its code puts earlier."""
+    planned = read_codes(visit)["years"].to_numpy()
+    rows = np.lexsort([years.to_numpy(), planned, subjects])
+    rows = rows[np.isfinite(planned[rows] + years.to_numpy()[rows])]
+    is_back = (np.diff(subjects[rows]) == 0) & (np.diff(years.to_numpy()[rows]) < -0.1)
+    return np.isin(subjects, subjects[rows][1:][is_back])
 
 
 def _filled_from_codes(

@@ -8,7 +8,7 @@ import pandas as pd
 
 from matchad.cohort.missing_codes import MissingCodes
 from matchad.cohort.names import DICTIONARY, bare, spaced, usual
-from matchad.cohort.readers.dates import read_dates
+from matchad.cohort.readers.dates import assemble_dates, read_dates
 from matchad.cohort.values import CellError, normalise_values, read_numbers
 from matchad.cohort.visits.codes import PER_YEAR, read_codes
 
@@ -38,11 +38,26 @@ def time_columns(columns: pd.Index) -> list[str]:
     return list(dict.fromkeys([*usual(_WORDS["dates"], columns), *dates, *elapsed]))
 
 
+def split_date(cells: pd.DataFrame) -> tuple[list[str], pd.Series] | None:
+    """The columns of a date's year, month and perhaps day, if a table has such; and the dates."""
+    by_unit = {unit_in_name(name): name for name in reversed(time_columns(cells.columns))}
+    names = [by_unit[unit] for unit in ("years", "months", "days") if unit in by_unit]
+    if not {"years", "months"} <= set(by_unit):
+        return None
+    numbers = read_numbers(cells[names])[0]
+    year, month, *day = (numbers[name] for name in names)
+    if not 1900 < year.median() < 2100 or month.dropna().between(1, 12).mean() < 0.9:
+        return None
+    dates = assemble_dates(year, month, day[0] if day else 0 * month)
+    return names, dates.dt.strftime("%Y-%m-%d").fillna("").rename(", ".join(names))
+
+
 def unit_in_name(name: str) -> str | None:
     """Days, weeks, months or years, if a column's name says so. An age is in years."""
     if bare(name) in _WORDS["units"]:
         return str(_WORDS["units"][bare(name)])
-    words = [word for word in spaced(name).split() if len(word) > 1]
+    words = re.sub(r"^(visit|study|exam|scan)", "", spaced(name)).split()
+    words = [word for word in words if len(word) > 1]
     named = [u for u in PER_YEAR if any(re.fullmatch(_WORDS[u], word) for word in words)]
     is_age = "age" in words or usual(DICTIONARY["covariates"]["age"], [name])
     return named[0] if named else "years" if is_age else None

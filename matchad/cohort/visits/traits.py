@@ -11,28 +11,24 @@ from matchad.cohort.screening import site_columns
 from matchad.cohort.values import normalise_values, read_numbers
 from matchad.settings import OTHER
 
-_MAX_LEVELS = 10
 
-
-def find_traits(cells: pd.DataFrame, subjects: np.ndarray, *, by_form: bool) -> list[str]:
+def find_traits(cells: pd.DataFrame, subjects: np.ndarray, at_enrolment: np.ndarray) -> list[str]:
     """The columns that no subject has twice, and that are named like a trait.
 
-    In a database that is filled in ``by_form``, any such column of a few values that is no known
-    measurement counts too, such as an item of the family history.
+    So is any other column that is no known measurement, and is filled ``at_enrolment`` [n] alone.
     """
     if subjects.max() + 1 == len(subjects):
         return []
-    sites = site_columns(cells)
+    named = {*site_columns(cells), *usual(DICTIONARY["visits"]["current_age"], cells.columns)}
     traits = []
     for name in cells.columns:
-        is_named = name in sites or block_of(name) == "demographics"
+        is_named = name in named or block_of(name) == "demographics"
         is_named |= bool(re.search(DICTIONARY["visits"]["trait"], spaced(name)))
-        if not (is_named or (by_form and block_of(name) == OTHER)):
-            continue
-        values = normalise_values(cells[name])
-        is_once = np.bincount(subjects, values.notna()).max() == 1
-        if is_once and (is_named or values.nunique() <= min(_MAX_LEVELS, values.count() / 4)):
-            traits.append(name)
+        if is_named or (at_enrolment.any() and block_of(name) == OTHER):
+            is_filled = normalise_values(cells[name]).notna().to_numpy()
+            is_once = np.bincount(subjects, is_filled).max() == 1
+            if is_once and (is_named or at_enrolment[is_filled].all()):
+                traits.append(name)
     return traits
 
 
@@ -58,7 +54,9 @@ def with_ages_advanced(
         then = (
             pd.Series(years).where(is_entered[name].to_numpy()).groupby(subjects).transform("first")
         )
-        age = read_numbers(cells[[name]])[0][name] + (years - then.fillna(0).to_numpy())
-        is_moved = ~is_entered[name].to_numpy() & age.between(0, 125)
-        cells = cells.assign(**{name: cells[name].mask(is_moved, age.round(2).astype("str"))})
+        numbers, is_text = read_numbers(cells[[name]])
+        moved = numbers[name] + (years - then.fillna(0).to_numpy())
+        is_moved = ~is_entered[name].to_numpy() & moved.between(0, 125)
+        if not is_text.any().item():
+            cells = cells.assign(**{name: numbers[name].mask(is_moved, moved.round(2))})
     return cells

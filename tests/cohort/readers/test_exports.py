@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 
 from matchad import read_cohort
@@ -54,7 +55,9 @@ def redcap(long):
     rows = rows.replace({"redcap_event_name": events})
     people = rows.drop_duplicates("study_no")[["study_no", "sex", "smoker"]]
     forms = [
-        people.assign(redcap_event_name="enrollment_arm_1", demographics_complete=2),
+        people.assign(
+            redcap_event_name="enrollment_arm_1", dob="1950-01-02", demographics_complete=2
+        ),
         rows.drop(columns=["sex", "smoker"]).assign(clinic_complete=rows.index % 3),
         *(
             people[["study_no"]].assign(
@@ -88,7 +91,18 @@ def labelled(export):
     ).rename(columns=names)
 
 
-@pytest.mark.parametrize("form", [lambda export: export, labelled], ids=["raw", "labelled"])
+def resaved(export):
+    statuses = {name: float for name in export if name.endswith("_complete")}
+    return (
+        export.astype(statuses)
+        .replace("", " ")
+        .rename(columns=dict(zip(statuses, map(str.upper, statuses), strict=True)))
+    )
+
+
+@pytest.mark.parametrize(
+    "form", [lambda export: export, labelled, resaved], ids=["raw", "labelled", "resaved"]
+)
 def test_a_redcap_export_is_its_visits(long, form):
     cohort = read(form(redcap(long)))
     assert_same(cohort, clean := read(long))
@@ -119,7 +133,11 @@ def test_an_access_group_is_the_site_and_a_measurement_is_not_carried_on(long):
     export = redcap(long)
     export["redcap_data_access_group"] = np.where(export["study_no"] < "120", "north", "south")
     export["hippocampus"] = export["hippocampus"].where(export["redcap_event_name"] < "c")
-    cohort = read(export)
+    is_last = export["redcap_event_name"] == "year_2_arm_1"
+    cohort = read(
+        export.assign(in_care=pd.Series(np.arange(len(export)) % 2, export.index).where(is_last))
+    )
+    assert cohort.features.frame["in_care"].count() == is_last.sum()
     assert list(cohort.meta.sites.categories) == ["north", "south"]
     assert cohort.features.frame["hippocampus"].count() == 40
 
@@ -140,6 +158,8 @@ NAMES = [
     "{measure}_T{k}",
     "V{n}_{measure}",
     "{visit}.{measure}",
+    "{measure}V{n}",
+    "w{n}{measure}",
 ]
 
 
@@ -157,6 +177,27 @@ def test_one_visits_label_or_a_baseline_without_an_ending_reshapes_too(long):
     assert_same(read(cells.filter(regex="^(?!hippo)"), scans), clean)
 
 
+def test_repeated_names_as_r_numbers_them_are_visits(long):
+    cells = wide(long.rename(columns={"mmse": "abeta42"}), "{measure}.{k}")
+    cells = cells.rename(columns=lambda name: name.removesuffix(".0"))
+    assert_same(read(cells), read(long.rename(columns={"mmse": "abeta42"})))
+
+
+def test_trials_beside_visits_stay_columns_and_ids_name_the_visit(long):
+    trials = {f"ravlt_t{i}": np.arange(40) * i % 13 for i in range(1, 6)}
+    cohort = read(wide(long, "{measure}_v{n}").assign(**trials).rename(columns={"subject": "id"}))
+    assert len(cohort) == len(long) and set(trials) < set(cohort.schema.columns)
+    assert cohort.meta.ids[1] == "101_v2"
+
+
+def test_statas_monthly_dates_are_times(long):
+    months = 690 + long["visit"].map({"bl": 0, "m12": 12, "m24": 24})
+    dated = long.drop(columns="visit").assign(visit_date=months.astype(float))
+    pyreadstat.write_dta(dated, "t.dta", variable_format={"visit_date": "%tm"})
+    years = read_cohort(DataSettings(data="t.dta")).meta.visits.years
+    np.testing.assert_allclose(years, (months - 690) / 12, atol=0.01)
+
+
 def test_later_visits_never_predict_a_single_label(long):
     cells = wide(long, "{measure}_v{n}").drop(columns=["diagnosis_v1", "diagnosis_v3"])
     columns = read(cells, label="diagnosis_v2").schema.columns
@@ -171,7 +212,7 @@ def test_numbered_items_and_second_diagnoses_are_no_visits(long):
     )
     assert {*items, "abeta42", "apoe4", "mmse"} < set(read(cells).schema.columns)
     first = long[long["visit"] == "bl"].drop(columns="visit")
-    two = first.rename(columns={"diagnosis": "dx1"}).assign(dx2="depression")
+    two = first.rename(columns={"diagnosis": "dx1"}).assign(dx2="depression", sbp1=120, sbp2=130)
     assert len(read(two, label="dx1")) == 40
 
 
