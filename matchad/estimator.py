@@ -14,9 +14,19 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from matchad.cohort.arrays import Rows, as_column, as_frame, cohort_of, has_names, positional_names
+from matchad.cohort.arrays import (
+    Rows,
+    as_column,
+    as_frame,
+    cohort_of,
+    has_names,
+    new_visits,
+    positional_names,
+)
+from matchad.cohort.meta import Visits
 from matchad.cohort.stages import UNLABELLED, Label
 from matchad.errors import InputError, listing
+from matchad.inference.forecasts import forecast, forecaster_of
 from matchad.inference.model import Model
 from matchad.inference.model_file import load_model, save_model
 from matchad.inference.predictions import Predictions
@@ -67,7 +77,7 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
     predictions_
         The training rows' stages, probabilities, severities, flags and sets of stages, as a table.
     metrics_
-        As ``metrics.json``: scores under ``"out_of_fold"`` and, with sites, ``"sites_held_out"``.
+        As ``metrics.json``: scores under ``"out_of_fold"``, ``"other_visits"`` and the like.
     notes_
         Sentences on what was left out or guessed.
     """
@@ -182,19 +192,89 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
         width = self.model_.landmarks.embedding.shape[1]
         return np.array([f"matchad{i}" for i in range(width)], dtype=object)
 
-    def predict(self, X: Rows) -> np.ndarray:
-        """The stage of each new row. It maximises expected kappa, so may not be the likeliest."""
-        stage = self._predict(X).stage.numpy()
+    def predict(
+        self,
+        X: Rows,
+        *,
+        y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """The stage of each new row. It maximises expected kappa, so may not be the likeliest.
+
+        With ``groups``, a model of repeat visits also uses each person's other rows, their
+        ``times``, and their diagnoses ``y``. A row's own diagnosis is never used for it.
+        """
+        stage = self._predict(X, False, y, groups, times).stage.numpy()
         return self.stages_[stage]
 
-    def predict_proba(self, X: Rows) -> np.ndarray:
-        """Probabilities for each new row, in the order of ``classes_``."""
-        return self._sorted(self._predict(X))
+    def predict_proba(
+        self,
+        X: Rows,
+        *,
+        y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """As ``predict``, but the probabilities, in the order of ``classes_``."""
+        return self._sorted(self._predict(X, False, y, groups, times))
 
-    def predict_table(self, X: Rows, any_units: bool = False) -> pd.DataFrame:
-        """As ``predictions_``, for new rows. ``any_units`` is as in the constructor."""
-        table = self._predict(X, any_units).table()
+    def predict_table(
+        self,
+        X: Rows,
+        any_units: bool = False,
+        *,
+        y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> pd.DataFrame:
+        """As ``predict``, but a table like ``predictions_``. ``any_units`` is the constructor's."""
+        table = self._predict(X, any_units, y, groups, times).table()
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
+
+    def forecast(
+        self,
+        X: Rows,
+        y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        *,
+        times: ArrayLike | None = None,
+        years: float | ArrayLike,
+    ) -> pd.DataFrame:
+        """Each subject's stage some years after their last visit, if they are seen again.
+
+        Parameters
+        ----------
+        X, y, groups, times
+            The subjects' visits so far, as in ``fit``. Diagnoses are optional. Without ``groups``,
+            each row is a subject.
+        years
+            The horizon, for all or for each subject.
+
+        Returns
+        -------
+        DataFrame
+            A row for each subject, in order of first appearance, with ``p_<stage>`` and
+            ``p_worse``: the probability of a stage above the last diagnosis, or the present stage.
+        """
+        check_is_fitted(self)
+        forecaster_of(self.model_)
+        table = self._checked(X)
+        visits, labels = self._visits(X, table, y, groups, times)
+        horizons = np.asarray(years, dtype=float).reshape(-1, 1)
+        if len(horizons) not in (1, n_people := visits.people.max() + 1):
+            raise InputError(
+                f"years should be one number, or one for each of {n_people:,} subjects."
+            )
+        result = forecast(
+            self.model_,
+            table,
+            visits=visits,
+            labels=labels,
+            years=horizons,
+            check_units=not self.any_units,
+        )
+        return result.set_axis(pd.Index(visits.subject_names[result.index], name="subject"))
 
     def explain(self, X: Rows, encoder: int | None = None) -> pd.DataFrame:
         """Each feature's Shapley value for each row; under DSSL, also for ``encoder`` 1 or 2."""
@@ -283,9 +363,37 @@ class MatchAD(ClassifierMixin, TransformerMixin, BaseEstimator):
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
 
-    def _predict(self, X: Rows, any_units: bool = False) -> Predictions:
+    def _predict(
+        self,
+        X: Rows,
+        any_units: bool = False,
+        y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> Predictions:
         table = self._checked(X, any_units)
-        return self.model_.predict(table, check_units=not (any_units or self.any_units))
+        history = None
+        if groups is not None:
+            history = self.model_.history(*self._visits(X, table, y, groups, times))
+        elif y is not None or times is not None:
+            raise InputError("y and times inform a person's other visits, so pass groups too.")
+        return self.model_.predict(table, not (any_units or self.any_units), history)
+
+    def _visits(
+        self,
+        X: Rows,
+        table: pd.DataFrame,
+        y: ArrayLike | None,
+        groups: ArrayLike | None,
+        times: ArrayLike | None,
+    ) -> tuple[Visits, np.ndarray]:
+        """New rows as visits, and their stages."""
+        labels = np.full(len(table), UNLABELLED)
+        if y is not None:
+            labels = self.model_.stages.encode(as_column(y, "y", X, len(table)))
+        if groups is None:
+            return Visits.of_people(table.index.to_numpy()), labels
+        return new_visits(X, table, groups, times, self.model_.reading), labels
 
     def _checked(self, X: Rows, any_units: bool = False) -> pd.DataFrame:
         """``X`` with the model's column names, after a look for columns that have shifted."""

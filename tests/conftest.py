@@ -72,6 +72,27 @@ def staged():
     return draw
 
 
+@pytest.fixture(scope="session")
+def followed():
+    """Draws five visits of each person: features, stages from 0 to 2, people and years.
+
+    The features see only part of what decides a person's stage, and the rest of it lasts.
+    """
+
+    def draw(n, seed=0):
+        rng = np.random.default_rng(seed)
+        people, visit = np.divmod(np.arange(5 * n), 5)
+        years = visit + (visit > 0) * rng.uniform(-0.2, 0.2, 5 * n)
+        seen, unseen = rng.normal(size=(2, n))[:, people]
+        disease = seen + years * rng.uniform(0, 0.3, n)[people]
+        x = rng.normal(size=(n, 8))[people] + rng.normal(0, 0.7, (5 * n, 8))
+        x[:, :4] += disease[:, None]
+        y = np.digitize(disease + 0.9 * unseen + rng.normal(0, 0.25, 5 * n), [0, 1.2])
+        return pd.DataFrame(x).add_prefix("f"), y, people, years
+
+    return draw
+
+
 @pytest.fixture
 def data_for(xy):
     """Builds a DataModule of ``xy`` for the CPU, from a method and its settings."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from matchad.analysis.attribution import Attribution, attribute
+from matchad.analysis.courses import Courses, describe_courses
 from matchad.analysis.progression import Progression, describe_progression
 from matchad.crossfit.results import FitResult
 from matchad.threads import one_blas_thread
@@ -14,9 +15,11 @@ class Analysis:
 
     progression: Progression
     attribution: Attribution
+    courses: Courses | None
+    """For a cohort with repeat visits."""
 
 
 def analyse(result: FitResult) -> Analysis:
     """Describe the progression between the stages of a fit, and explain its model."""
     with one_blas_thread():
-        return Analysis(describe_progression(result), attribute(result))
+        return Analysis(describe_progression(result), attribute(result), describe_courses(result))

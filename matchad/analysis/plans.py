@@ -56,11 +56,20 @@ def couple_points(x: Tensor, y: Tensor) -> Coupling:
 
 
 @np.errstate(invalid="ignore")
-def destinations(coupling: Coupling, z: Tensor, targets: Tensor, values: np.ndarray) -> np.ndarray:
+def destinations(
+    coupling: Coupling,
+    z: Tensor,
+    targets: Tensor,
+    values: np.ndarray,
+    allowed: np.ndarray | None = None,
+) -> np.ndarray:
     """For each row of ``z``, the mean of the targets' ``values`` under its row of the plan.
 
-    The plan's potential extends it to rows that were not among its sources.
+    The plan's potential extends it to rows that were not among its sources. A row goes
+    only to the targets that are ``allowed`` [rows, targets].
     """
     scores = coupling.potential - squared_distances(z, targets) / coupling.epsilon
+    if allowed is not None:
+        scores = scores.masked_fill(~torch.from_numpy(allowed), -torch.inf)
     weights = scores.softmax(1).numpy()
     return np.asarray(weights @ np.nan_to_num(values) / (weights @ ~np.isnan(values)))

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from matchad.analysis import real_change
+from matchad.analysis.courses import consecutive_diagnoses
 from matchad.analysis.distances import Distance, stage_distance
 from matchad.analysis.measures import Measures, stage_steps
 from matchad.analysis.plans import couple_points, destinations
@@ -52,6 +54,8 @@ def describe_progression(result: FitResult) -> Progression:
     z: Tensor = unit_variance(result.embeddings[FINAL:])[0]
     stage = np.where(labels == UNLABELLED, result.predictions.stage.numpy(), labels)
     steps, notes = stage_steps(cohort, labels)
+    visits = cohort.meta.visits if cohort.has_repeat_visits else None
+    followed = consecutive_diagnoses(visits, labels) if visits else None
     changes = []
     transport = []
     plans = []
@@ -74,6 +78,16 @@ def describe_progression(result: FitResult) -> Progression:
         )
         coupling = couple_points(z[sources], z[targets])
         solved = {"plan_cost": coupling.cost, "marginal_error": coupling.marginal_error}
+        if followed is not None:
+            is_move = (labels[followed[0]] == step[0]) & (labels[followed[1]] == step[1])
+            solved |= real_change.match_real_change(
+                coupling,
+                z,
+                measures.values,
+                people=cohort.meta.subjects,
+                stages=(sources, targets),
+                moves=(followed[0][is_move], followed[1][is_move]),
+            )
         transport.append(names | (asdict(found) if found else {}) | solved)
         plans.append(pd.DataFrame(coupling.plan.numpy(), ids[sources], ids[targets]))
         ends = z[targets], measures.values[targets]
@@ -88,10 +102,11 @@ def describe_progression(result: FitResult) -> Progression:
         "to": cohort.stages.decode(onward),
     }
     displacement = pd.DataFrame(moves, movers, measures.about["feature"].tolist(), copy=False)
-    tested = [field.name for field in fields(Distance)]
+    tested = [*(field.name for field in fields(Distance)), "plan_cost", "marginal_error"]
+    tested += real_change.COLUMNS if visits else []
     return Progression(
         pd.concat(changes, ignore_index=True) if steps else _empty("feature", "shift", "p_holm"),
-        pd.DataFrame(transport, columns=[*_STEP, *tested, "plan_cost", "marginal_error"]),
+        pd.DataFrame(transport, columns=[*_STEP, *tested]),
         plans,
         _headed(displacement, whose) if steps else _empty(*keys.columns),
         notes,

@@ -11,6 +11,7 @@ from matchad.settings import (
     METHODS,
     DataSettings,
     EvaluateSettings,
+    ForecastSettings,
     PredictSettings,
     Settings,
     SimulateSettings,
@@ -74,6 +75,14 @@ def parse(argv: list[str]) -> dict[str, Any]:
     path(predict, "--out", "FILE", "the table to write", "predictions.csv")
     path(predict, "--explain", "FILE", "also write each feature's Shapley value for each row")
     _add_settings(predict, PredictSettings)
+
+    forecast = command(
+        "forecast", "MODEL DATA ... [options]", "forecast people's stages from their visits so far"
+    )
+    path(forecast, "model", "MODEL", "model.ckpt, or its run's folder")
+    forecast.add_argument("data", type=Path, nargs="+", metavar="DATA", help="tables, or a folder")
+    path(forecast, "--out", "FILE", "the table to write", "forecast.csv")
+    _add_settings(forecast, ForecastSettings)
 
     prepare = command("prepare", "DATA ... [options]", "join and clean files into one table")
     path(prepare, "--out", "FILE", "the table to write", "cohort.csv")

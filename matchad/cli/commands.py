@@ -13,6 +13,7 @@ from matchad.runs.config import D, resolve
 from matchad.settings import (
     DataSettings,
     EvaluateSettings,
+    ForecastSettings,
     PredictSettings,
     SimulateSettings,
     TrainSettings,
@@ -163,6 +164,17 @@ def run_predict(
     )
 
 
+def run_forecast(model: Path, data: list[Path], out: Path, **options: Any) -> None:
+    from matchad.cli import terminal
+    from matchad.runs.forecast import forecast
+
+    replaced = out.exists()
+    done = forecast(model, data, out, validate(ForecastSettings, options))
+    terminal.show_account(done.account)
+    terminal.show_list(done.sentences)
+    print(f"\n{'Replaced' if replaced else 'Wrote'} {out}")
+
+
 def run_prepare(out: Path, config: Path | None, **options: Any) -> None:
     from matchad.cli import terminal
     from matchad.runs.prepare import prepare
@@ -186,6 +198,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "train": run_train,
     "evaluate": run_evaluate,
     "predict": run_predict,
+    "forecast": run_forecast,
     "prepare": run_prepare,
     "simulate": run_simulate,
 }

@@ -9,6 +9,7 @@ from matchad.cohort.cohort import Cohort
 from matchad.cohort.stages import Stages
 from matchad.cohort.table import Table
 from matchad.notes import Account
+from matchad.report.over_time import forecast_table
 from matchad.report.summary import cohort_sentences, describe_cohort, score_table, stage_table
 from matchad.report.text import TextTable
 from matchad.runs.folder import RunFolder
@@ -47,6 +48,8 @@ def show_run(trained: "Trained", folder: RunFolder) -> None:
     result = trained.result
     show_table(score_table(result.scores, trained.baselines))
     show_table(stage_table(result.scores["out_of_fold"]))
+    if result.forecast_scores:
+        show_table(forecast_table(result.forecast_scores))
     print()
     notes = [note.sentence() for note in result.notes if note.level != "warning"]
     show_list([result.predictions.stage_sentence(), *result.predictions.flag_sentences(), *notes])
@@ -54,6 +57,8 @@ def show_run(trained: "Trained", folder: RunFolder) -> None:
     print(f"\nStages:      {folder.predictions}")
     print(f"Scores:      {folder.metrics}")
     print("New data:   ", command_line("matchad", "predict", folder.model, "NEW.csv"))
+    if result.model.forecaster:
+        print("Forecasts:  ", command_line("matchad", "forecast", folder.model, "NEW.csv"))
     print("TensorBoard:", command_line("tensorboard", "--logdir", folder.path), flush=True)
 
 

@@ -13,7 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils import check_array
 
 from matchad.cohort.cohort import Cohort, build_cohort
-from matchad.cohort.meta import Role, number_subjects
+from matchad.cohort.meta import Role, Visits, number_subjects
 from matchad.cohort.missing_codes import MissingCodes
 from matchad.cohort.names import DICTIONARY, require, usual
 from matchad.cohort.screening import screen_by_name, site_columns
@@ -70,7 +70,7 @@ def cohort_of(
         account.note("subject_key", column=key.column)
         unused.append(key.column)
     when = None if times is None else as_column(times, "times", X, len(frame))
-    visits, timing = _visits(frame, roles.get(Role.SUBJECT), when, settings, account)
+    visits, timing, settings = _visits(frame, roles.get(Role.SUBJECT), when, settings, account)
     account.leave_out("visit_or_time", timing := [name for name in timing if name not in kept])
     features = frame.drop(columns=[*unused, *timing], errors="ignore")
     named = screen_by_name(
@@ -107,23 +107,47 @@ def _visits(
     times: pd.Series | None,
     settings: ReadSettings,
     account: Account,
-) -> tuple[dict[str, pd.Series], list[str]]:
-    """The roles ``visit`` and ``time`` where subjects repeat, and the columns that told them."""
+) -> tuple[dict[str, pd.Series], list[str], ReadSettings]:
+    """The roles ``visit`` and ``time`` where subjects repeat, and the columns that told them.
+
+    Also returns the ``settings`` with any column of ``frame`` that gave the times.
+    """
     people = np.arange(len(frame)) if subjects is None else number_subjects(subjects)
     if people.max() + 1 == len(people):
-        return {}, []
+        return {}, [], settings
     cells = frame.reset_index(drop=True)
+    used = settings
     if times is not None:
         cells = cells.assign(**{_TIMES: as_years(times)})
-        settings = settings.model_copy(update={"time": _TIMES, "time_unit": "years"})
+        used = settings.model_copy(update={"time": _TIMES, "time_unit": "years"})
     timeline = read_timeline(
-        cells, people, endings=None, settings=settings, strict=True, account=account
+        cells, people, endings=None, settings=used, strict=True, account=account
     )
     assert timeline is not None
     roles = {Role.VISIT.value: pd.Series(timeline.visits)}
     if timeline.years is not None:
         roles[Role.TIME.value] = pd.Series(timeline.years)
-    return roles, [name for name in timeline.columns if name in frame]
+    if times is None:
+        found = {"time": timeline.time_column, "time_unit": timeline.time_unit}
+        settings = settings.model_copy(update=found)
+    return roles, [name for name in timeline.columns if name in frame], settings
+
+
+def new_visits(
+    X: Rows, frame: pd.DataFrame, groups: ArrayLike, times: ArrayLike | None, reading: ReadSettings
+) -> Visits:
+    """The visits of new rows ``X``, which ``frame`` holds under a model's column names."""
+    subjects = as_column(groups, "groups", X, len(frame))
+    when = None if times is None else as_column(times, "times", X, len(frame))
+    has_time = reading.time in frame.columns
+    settings = (
+        ReadSettings(time=reading.time, time_unit=reading.time_unit) if has_time else ReadSettings()
+    )
+    roles = _visits(frame, subjects, when, settings, Account())[0]
+    table = Table.of(
+        frame.iloc[:, :0], subjects, order=(), settings=None, subject=subjects, **roles
+    )
+    return table.visits or Visits.of_people(subjects.to_numpy())
 
 
 def as_years(times: pd.Series) -> pd.Series:

@@ -43,7 +43,14 @@ class Cohort:
     @property
     def is_shareable(self) -> bool:
         """Whether there are enough subjects for a saved model to describe groups of them alone."""
-        return len(np.unique(self.meta.subjects[self.features.reference])) >= MIN_SUBJECTS_TO_SHARE
+        subjects = self.meta.subjects
+        return len(np.unique(subjects[self.features.reference(subjects)])) >= MIN_SUBJECTS_TO_SHARE
+
+    @property
+    def has_repeat_visits(self) -> bool:
+        """Whether five or more people have two visits."""
+        visits = self.meta.visits
+        return visits is not None and bool((np.bincount(visits.people) > 1).sum() >= MIN_SUBJECTS)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -100,7 +107,7 @@ def build_cohort(table: Table) -> Cohort:
     schema, features = infer_schema(
         typed, subjects, account, names_in=names_in, assay_columns=table.assays, codes=codes
     )
-    _note_rows(features, account)
+    _note_rows(features, subjects, account)
     if not stages.ordered:
         account.note("unordered")
     meta = RowMeta(
@@ -150,7 +157,7 @@ def usable_columns(
     return pd.concat([typed, table.frame[assays]], axis="columns"), codes
 
 
-def _note_rows(features: Features, account: Account) -> None:
-    code = "mostly_missing" if features.reference.all() else "mostly_missing_set_aside"
+def _note_rows(features: Features, subjects: np.ndarray, account: Account) -> None:
+    code = "mostly_missing" if features.reference(subjects).all() else "mostly_missing_set_aside"
     account.count(code, features.mostly_missing.sum())
     account.count("rare_categories", features.rare.sum(), fewest=MIN_SUBJECTS)

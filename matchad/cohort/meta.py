@@ -47,6 +47,18 @@ class Visits:
     years: np.ndarray | None
     """Since the subject's first visit, or NaN. Dates would identify people, and are not kept."""
 
+    @classmethod
+    def of_people(cls, names: np.ndarray) -> "Visits":
+        """One visit of each of these subjects."""
+        n = len(names)
+        return cls(
+            subject_names=names,
+            names=np.full(n, "1"),
+            people=np.arange(n),
+            order=np.zeros(n, dtype=int),
+            years=None,
+        )
+
     def take(self, rows: np.ndarray) -> "Visits":
         """The marked rows, with their subjects numbered anew."""
         return Visits(
@@ -130,7 +142,7 @@ def number_subjects(names: pd.Series) -> np.ndarray:
     spelled = spelled.mask(normalise_values(short).isna().reindex(spelled.index, fill_value=False))
     numbers = np.append(pd.factorize(spelled)[0], -1)[codes]
     numbers[numbers < 0] = numbers.max(initial=-1) + 1 + np.arange((numbers < 0).sum())
-    return np.asarray(numbers)
+    return np.asarray(pd.factorize(numbers)[0])
 
 
 def read_sites(column: pd.Series) -> pd.Categorical:

@@ -38,11 +38,11 @@ class Features:
         """Rows with over half of their cells missing (Algorithm 1, line 6)."""
         return self.frame.isna().to_numpy().mean(axis=1) > 0.5
 
-    @property
-    def reference(self) -> np.ndarray:
-        """Rows that shape imputation and scaling: the fuller ones, unless they are few."""
+    def reference(self, subjects: np.ndarray) -> np.ndarray:
+        """Rows that shape imputation and scaling: the fuller ones, unless few subjects have any."""
         full = ~self.mostly_missing
-        return full if full.sum() >= max(2, len(full) / 2) else np.ones_like(full)
+        is_enough = len(np.unique(subjects[full])) >= max(2, len(np.unique(subjects)) / 2)
+        return full if is_enough else np.ones_like(full)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,7 +209,7 @@ def infer_schema(
             assays={name: assays[name] for name in columns if name in assays},
         )
         features = schema._features(typed, values)
-        varies = _varies(features.frame[features.reference])
+        varies = _varies(features.frame[features.reference(subjects)])
         if varies.all():
             account.count_by("missing_codes", features.n_masked)
             return schema, features

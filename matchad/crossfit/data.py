@@ -18,6 +18,7 @@ from matchad.cohort.cohort import Cohort
 from matchad.crossfit.distributed import DistributedContext
 from matchad.crossfit.folds import FINAL, Folds
 from matchad.crossfit.members import Member, MemberFitter
+from matchad.crossfit.visits import VisitData, uses_visits
 from matchad.features.applicability import Applicability, ApplicabilityDomain
 from matchad.features.preprocessor import Preprocessed, Preprocessor, fit_preprocessor
 from matchad.features.supervised import (
@@ -54,7 +55,7 @@ class TrainingData:
     preprocessor: Preprocessor
     preprocessed: Preprocessed
     train_mask: Tensor
-    """[n_members, n]: the rows whose labels each member sees."""
+    """[n_members, n]: the labelled rows whose features each member learns from."""
     supervised_steps: list[SupervisedStep]
     y0: Tensor
     """[n_members, n, n_stages]: the paper's Y. One-hot where seen, else the prior or uniform."""
@@ -63,6 +64,8 @@ class TrainingData:
     stand_ins: StandIns | None
     domains: list[ApplicabilityDomain]
     """Of each member."""
+    visits: VisitData | None
+    """If the fit propagates along them."""
 
     def features(self, rows: Tensor) -> Tensor:
         """The preprocessed features [n_members, size, d] of ``rows`` [n_members, size].
@@ -129,7 +132,11 @@ def fit_training_data(
         torch_stream(settings.seed, "donors", device=device),
         hot_deck_rows=folds.is_labelled,
     )
-    train_mask = folds.train_mask.to(device)
+    visits = VisitData.of(cohort, folds, settings.seed) if uses_visits(cohort, model) else None
+    train_mask = folds.train_mask
+    if visits is not None:
+        train_mask = train_mask & torch.from_numpy(_has_features(cohort, folds))
+    train_mask = train_mask.to(device)
     fitter = MemberFitter(
         preprocessed=preprocessed,
         labels=torch.tensor(folds.labels, device=device),
@@ -162,9 +169,24 @@ def fit_training_data(
         y0=torch.stack([member.y0 for member in members]),
         prior=members[FINAL].prior,
         domains=[member.domain for member in members],
+        visits=visits,
         # As printed, the networks learn nothing from a label, and take the rows as they are.
         stand_ins=None if isinstance(model, PaperSettings) else _stand_ins(members, len(cohort)),
     )
+
+
+def _has_features(cohort: Cohort, folds: Folds) -> np.ndarray:
+    """The fuller rows, if most diagnosed people in every fold have one with a diagnosis.
+
+    The diagnosis of a visit without a scan reaches the model along the person's visits instead.
+    """
+    is_full = ~cohort.features.mostly_missing
+    for fold in np.unique(folds.fold[folds.is_labelled]):
+        subjects = cohort.meta.subjects[folds.is_labelled & (folds.fold == fold)]
+        measured = cohort.meta.subjects[folds.is_labelled & (folds.fold == fold) & is_full]
+        if 2 * len(np.unique(measured)) <= len(np.unique(subjects)):
+            return np.ones_like(is_full)
+    return is_full
 
 
 def _stand_ins(members: list[Member], n: int) -> StandIns | None:

@@ -1,18 +1,17 @@
 """Calibration, decisions and conformal sets, each fitted without the labels that score it."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from matchad.crossfit.data import TrainingData
 from matchad.crossfit.folds import FINAL
 from matchad.crossfit.splits import NO_FOLD
 from matchad.features.applicability import Applicability
-from matchad.scoring.conformal import fit_conformal_sets
-from matchad.scoring.fitting import fit_calibration, fit_decision
+from matchad.scoring.fitting import fit_decision, fit_postprocessor
 from matchad.scoring.postprocessor import CalibratedPrediction, Postprocessor, discounted
 from matchad.settings.model import DecisionSettings
 
@@ -44,29 +43,22 @@ def cross_fit_postprocessor(
     by_member = []
     for member, train_mask in enumerate(folds.train_mask):
         known = train_mask & torch.from_numpy(folds.fold != NO_FOLD)
-        class_prior = normalize(counts[member].double() + 0.5, p=1, dim=0)
-        widened = discounted(oof_proba, class_prior, oof_applicability)
-        calibration = fit_calibration(widened[known], labels[known], settings.calibration)
-        conformal = fit_conformal_sets(
-            calibration(widened[known]),
+        postprocessor = fit_postprocessor(
+            oof_proba[known],
             labels[known],
             subjects=subjects[known],
             rows=oof_applicability.take(known),
-            class_prior=calibration(class_prior),
-            coverage=settings.coverage,
-        )
-        # Expected kappa is estimated on rows that their model did not train on.
-        unseen = widened
-        if member < folds.n_members - 1:
-            unseen = discounted(proba[member], class_prior, applicability.take(member))[~train_mask]
-        postprocessor = Postprocessor(
-            class_prior=class_prior,
-            discounts=settings.calibration != "none",
-            calibration=calibration,
-            decision=fit_decision(calibration(unseen), counts[member], settings.goal),
-            conformal=conformal,
+            counts=counts[member],
+            settings=settings,
             ordered=data.cohort.stages.ordered,
         )
+        # Expected kappa is estimated on rows that their model did not train on.
+        class_prior = postprocessor.class_prior
+        unseen = discounted(oof_proba, class_prior, oof_applicability)
+        if member < folds.n_members - 1:
+            unseen = discounted(proba[member], class_prior, applicability.take(member))[~train_mask]
+        decision = fit_decision(postprocessor.calibration(unseen), counts[member], settings.goal)
+        postprocessor = replace(postprocessor, decision=decision)
         postprocessors.append(postprocessor)
         by_member.append(postprocessor(proba[member], applicability.take(member)))
     parts = (folds.out_of_fold(torch.stack(part)) for part in zip(*by_member, strict=True))

@@ -12,14 +12,18 @@ from matchad.cohort.cohort import Cohort
 from matchad.crossfit.covariate_shift import ShiftTest, covariate_shift
 from matchad.crossfit.data import TrainingData
 from matchad.crossfit.folds import FINAL, Folds
+from matchad.crossfit.follow_up import FollowUp
 from matchad.crossfit.outputs import MemberOutputs
 from matchad.crossfit.postprocess import CrossFitResult
+from matchad.crossfit.visits import VisitResult
 from matchad.features.applicability import Applicability
+from matchad.forecast.scores import ForecastScores
 from matchad.inference.classifiers import Classifier, Landmarks
 from matchad.inference.model import Model
 from matchad.inference.model_file import on_cpu
 from matchad.inference.predictions import Predictions, flag_rows
 from matchad.inference.shifted_columns import fit_case_mix
+from matchad.inference.visits import VisitModel
 from matchad.notes import Note, warnings_in
 from matchad.scoring.metrics import Scores, score
 from matchad.scoring.postprocessor import CalibratedPrediction
@@ -41,11 +45,26 @@ class FitResult:
     predictions: Predictions
     """Out-of-fold for the rows whose labels were given."""
     scores: dict[str, Scores]
-    """``out_of_fold``, and ``masked`` and ``sites_held_out`` where they apply."""
+    """``out_of_fold``, and ``masked``, ``other_visits`` and ``sites_held_out`` where they apply."""
     majority_scores: dict[str, Scores]
     """The same, for always answering the commonest given stage."""
     covariate_shift: ShiftTest | None
+    visits: VisitResult | None
+    """If the fit propagated along them."""
+    follow_up: FollowUp | None
+    """If it allows forecasts."""
     notes: list[Note]
+
+    @property
+    def forecast_scores(self) -> dict[str, ForecastScores]:
+        """For histories with and without diagnoses. They take five more fits of the forecaster."""
+        return self.follow_up.scores if self.follow_up else {}
+
+    def with_forecasts_scored(self) -> "FitResult":
+        """With a warning where forecasts gain nothing."""
+        weak = [name for name, scores in self.forecast_scores.items() if scores.skill <= 0]
+        notes = [Note("no_forecast_skill", {"kind": name.replace("_", " ")}) for name in weak]
+        return replace(self, notes=[*self.notes, *notes])
 
     @property
     def warnings(self) -> list[str]:
@@ -84,6 +103,8 @@ def final_model(
     *,
     classifier: Classifier,
     cross_fitted: CrossFitResult,
+    visits: VisitModel | None,
+    follow_up: FollowUp | Note,
     hyper_parameters: dict[str, Any],
 ) -> Model:
     """What is kept of the final member to stage new subjects."""
@@ -110,13 +131,22 @@ def final_model(
             cohort.features.frame, cohort.meta.subjects, proba, data.preprocessor
         ),
         postprocessor=cross_fitted.postprocessor,
+        visits=visits,
+        forecaster=follow_up.forecaster if isinstance(follow_up, FollowUp) else None,
+        no_forecast=follow_up.sentence() if isinstance(follow_up, Note) else "",
         shareable=cohort.is_shareable,
     )
     return on_cpu(model)
 
 
 def fit_result(
-    data: TrainingData, outputs: MemberOutputs, calibrated: CalibratedPrediction, model: Model
+    data: TrainingData,
+    outputs: MemberOutputs,
+    calibrated: CalibratedPrediction,
+    model: Model,
+    *,
+    visits: VisitResult | None,
+    follow_up: FollowUp | Note,
 ) -> FitResult:
     """Flag and score the cross-fitted predictions of every row."""
     cohort = data.cohort
@@ -134,6 +164,11 @@ def fit_result(
     class_prior = (counts / counts.sum()).expand_as(calibrated.probabilities)
     shift = covariate_shift(data)
     scores = held_out_scores(cohort, folds, *calibrated)
+    notes = _notes(data, calibrated.stage, shift)
+    if visits is not None:
+        if (rows := folds.is_labelled & visits.has_diagnosis).any():
+            scores["other_visits"] = score_rows(cohort, rows, *visits.withheld)
+        notes += [follow_up] if isinstance(follow_up, Note) else []
     at_chance = [
         Note("chance_level", {"scores": name.replace("_", "-")})
         for name, scored in scores.items()
@@ -150,7 +185,9 @@ def fit_result(
         scores=scores,
         majority_scores=held_out_scores(cohort, folds, class_prior, class_prior.argmax(1)),
         covariate_shift=shift,
-        notes=[*at_chance, *_notes(data, calibrated.stage, shift), *model.notes],
+        visits=visits,
+        follow_up=follow_up if isinstance(follow_up, FollowUp) else None,
+        notes=[*at_chance, *notes, *model.notes],
     )
 
 
@@ -158,19 +195,23 @@ def held_out_scores(
     cohort: Cohort, folds: Folds, proba: Tensor, stage: Tensor, sets: Tensor | None = None
 ) -> dict[str, Scores]:
     """The scores of an answer for every row, on each set of held-out rows."""
-    truth = torch.tensor(cohort.labels)
-    return {
-        name: score(
-            stage[rows],
-            proba[rows],
-            truth[rows],
-            subjects=cohort.meta.subjects[rows],
-            names=[str(name) for name in cohort.stages.names],
-            ordered=cohort.stages.ordered,
-            sets=None if sets is None else sets[rows],
-        )
-        for name, rows in folds.held_out(cohort.labels).items()
-    }
+    held_out = folds.held_out(cohort.labels)
+    return {name: score_rows(cohort, rows, proba, stage, sets) for name, rows in held_out.items()}
+
+
+def score_rows(
+    cohort: Cohort, rows: np.ndarray, proba: Tensor, stage: Tensor, sets: Tensor | None = None
+) -> Scores:
+    """The scores of an answer for every row, on the marked ones."""
+    return score(
+        stage[rows],
+        proba[rows],
+        torch.tensor(cohort.labels[rows]),
+        subjects=cohort.meta.subjects[rows],
+        names=[str(name) for name in cohort.stages.names],
+        ordered=cohort.stages.ordered,
+        sets=None if sets is None else sets[rows],
+    )
 
 
 def _doubtful(calibrated: CalibratedPrediction, folds: Folds) -> np.ndarray:

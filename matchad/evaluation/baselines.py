@@ -4,7 +4,7 @@ Kappa punishes a model that answers with the commonest stage, so each one either
 weights on the training labels or has its probabilities read by matchad's decision rule.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -42,6 +42,8 @@ class Baseline:
     unlabelled: bool = False
     """Fit on all rows, with -1 for the unlabelled ones."""
     inputs: Literal["features", "missingness", "site"] = "features"
+    carries_forward: bool = False
+    """Give a visit its person's last diagnosis, or else their next, wherever there is one."""
 
     @classmethod
     def of(cls, estimator: Any) -> "Baseline":
@@ -172,3 +174,4 @@ BASELINES = {
     "missingness": Baseline(_SHARES, kappa_rule=True, inputs="missingness"),
     "site": Baseline(_SHARES, kappa_rule=True, inputs="site"),
 }
+BASELINES["carry_forward"] = replace(BASELINES["logistic_regression"], carries_forward=True)

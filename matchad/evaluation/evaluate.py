@@ -19,6 +19,7 @@ def evaluate(
     y: ArrayLike,
     *,
     groups: ArrayLike | None = None,
+    times: ArrayLike | None = None,
     sites: ArrayLike | None = None,
     stages: Sequence[Label] | None = None,
     classifiers: Mapping[str, Any] | None = None,
@@ -31,7 +32,7 @@ def evaluate(
 
     Parameters
     ----------
-    X, y, groups, stages
+    X, y, groups, times, stages
         As for ``MatchAD``.
     sites
         Each row's site, for the ``sites`` protocol, the site baseline and the subgroups.
@@ -53,7 +54,9 @@ def evaluate(
         raise InputError("jobs cannot be 0. Leave it out to use all cores.")
     settings = validate(EvaluateSettings, options)
     plan = make_plan(
-        cohort_of(X, y, groups=groups, stages=stages, sites=sites), settings, classifiers
+        cohort_of(X, y, groups=groups, times=times, stages=stages, sites=sites),
+        settings,
+        classifiers,
     )
     with on_cluster(cluster):
         return tabulate(

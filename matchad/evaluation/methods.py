@@ -26,6 +26,7 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "no_autoencoder": {"hidden": (), **_UNTRAINED},
     "no_transport": {"transport_weight": 0},
     "no_unlabelled": {},
+    "no_visits": {"visit_edges": False},
 }
 GROUPS = {
     "baselines": list(BASELINES),
@@ -68,11 +69,18 @@ def choose_methods(
             )
         if name == "site" and cohort.meta.sites is None:
             raise InputError("The site baseline needs sites. Name their column with --site.")
+        if name in ("carry_forward", "no_visits") and not cohort.has_repeat_visits:
+            raise InputError(f"{name} needs repeat visits. Name their subjects with --subject.")
         names += GROUPS.get(name, ["matchad", name] if name in ABLATIONS else [name])
+    applies = {
+        "site": cohort.meta.sites is not None,
+        "carry_forward": "visits" in settings.protocols or "carry_forward" in settings.methods,
+        "no_visits": cohort.has_repeat_visits,
+    }
     methods: dict[str, BuiltinMethod | Baseline] = {
-        name: BASELINES.get(name) or builtin_method(name, settings)
+        name: BASELINES.get(name) or builtin_method(name, settings, cohort.has_repeat_visits)
         for name in names
-        if name != "site" or cohort.meta.sites is not None
+        if applies.get(name, True)
     }
     for setting in settings.model:
         if not set(methods_with(setting)) & set(methods):
@@ -100,7 +108,9 @@ def sweeps(settings: EvaluateSettings) -> dict[tuple[str, str, Any], BuiltinMeth
     return points
 
 
-def builtin_method(name: str, settings: EvaluateSettings) -> BuiltinMethod:
+def builtin_method(
+    name: str, settings: EvaluateSettings, has_visits: bool = False
+) -> BuiltinMethod:
     """A method or an ablation, with those of the overrides that it has.
 
     Its fits are small and run side by side, so they take the GPU only where that is asked for.
@@ -108,9 +118,13 @@ def builtin_method(name: str, settings: EvaluateSettings) -> BuiltinMethod:
     method = "matchad" if name in ABLATIONS else name
     overrides = {k: v for k, v in settings.model.items() if k in METHODS[method].model_fields}
     accelerator = settings.trainer.accelerator
+    # The edges between visits train in the same steps as the networks.
+    ablated = {
+        k: v for k, v in ABLATIONS.get(name, {}).items() if not (has_visits and k in _UNTRAINED)
+    }
     values = {
         "method": method,
-        "model": overrides | ABLATIONS.get(name, {}),
+        "model": overrides | ablated,
         "trainer": {"accelerator": "cpu" if accelerator == "auto" else accelerator},
     }
     return BuiltinMethod(validate(FitSettings, values), unlabelled=name != "no_unlabelled")

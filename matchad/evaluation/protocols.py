@@ -6,8 +6,9 @@ import numpy as np
 
 from matchad.cohort.cohort import Cohort
 from matchad.cohort.stages import UNLABELLED
-from matchad.crossfit.splits import mask_labels, site_folds, subject_folds
+from matchad.crossfit.splits import NO_FOLD, mask_labels, site_folds, subject_folds
 from matchad.errors import InputError, counted
+from matchad.inference.visits import history_of, typical_gap
 from matchad.randomness import numpy_stream
 from matchad.settings import EvaluateSettings, Protocol
 
@@ -25,7 +26,7 @@ class Split:
     training: np.ndarray
     """The rows that training may see, with or without a label."""
     pool: np.ndarray
-    """The labels of the whole budget. No test subject has one."""
+    """The labels of the whole budget. No test subject has one, unless visits are tested."""
     subjects: np.ndarray
     seed: int
 
@@ -55,6 +56,8 @@ def draw_splits(cohort: Cohort, settings: EvaluateSettings, protocol: Protocol) 
             folds = _folds(cohort, settings, protocol, repeat)
         test = folds == fold
         away = np.isin(subjects, subjects[test])
+        if protocol == "visits":
+            away = test
         if protocol == "sites" and cohort.meta.sites is not None:
             sites = cohort.meta.sites.codes
             away = np.isin(subjects, subjects[np.isin(sites, sites[test])])
@@ -68,7 +71,7 @@ def draw_splits(cohort: Cohort, settings: EvaluateSettings, protocol: Protocol) 
         if settings.keep_labels is not None:
             rng = numpy_stream(settings.seed, "mask", draw)
             pool = mask_labels(pool, subjects, settings.keep_labels, rng)
-        training = ~away | (protocol == "graph")
+        training = ~away | (protocol in ("graph", "visits"))
         splits.append(Split(protocol, draw, test, training, pool, subjects, settings.seed))
     return splits
 
@@ -104,8 +107,10 @@ def budget_name(budget: float) -> str:
 def _folds(
     cohort: Cohort, settings: EvaluateSettings, protocol: Protocol, repeat: int
 ) -> np.ndarray:
+    rng = numpy_stream(settings.seed, "test", repeat)
+    if protocol == "visits":
+        return _visit_folds(cohort, settings.folds, rng)
     if protocol != "sites":
-        rng = numpy_stream(settings.seed, "test", repeat)
         return subject_folds(cohort.labels, cohort.meta.subjects, settings.folds, rng)
     if cohort.meta.sites is None:
         raise InputError("The sites protocol needs sites. Name their column with --site.")
@@ -113,3 +118,20 @@ def _folds(
     if folds.max() == 0:
         raise InputError("The sites protocol needs two labelled sites with no subject in common.")
     return folds
+
+
+def _visit_folds(cohort: Cohort, n_folds: int, rng: np.random.Generator) -> np.ndarray:
+    """Folds of the diagnoses of people who have several. Rows of one time stay together."""
+    visits = cohort.meta.visits
+    fold = np.full(len(cohort), NO_FOLD)
+    if visits is not None:
+        rows = np.flatnonzero(cohort.labels != UNLABELLED)
+        when = history_of(visits, cohort.labels, typical_gap(visits)).time[rows]
+        keys, occasion = np.unique(np.c_[visits.people[rows], when], axis=0, return_inverse=True)
+        people = keys[:, 0].astype(int)
+        # A person's visits take the folds in turn, so no fold hides them all.
+        turn = np.lexsort([rng.random(len(keys)), people]).argsort() % n_folds
+        fold[rows] = np.where(np.bincount(people)[people] > 1, turn, NO_FOLD)[occasion]
+    if fold.max() < 1:
+        raise InputError("The visits protocol needs subjects with several diagnosed visits.")
+    return fold

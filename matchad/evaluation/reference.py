@@ -1,4 +1,4 @@
-"""Logistic regression on a training run's own labels and folds, to set beside its scores."""
+"""Baselines on a training run's own labels and folds, to set beside its scores."""
 
 import warnings
 
@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from matchad.cohort.stages import UNLABELLED
-from matchad.crossfit.results import FitResult, held_out_scores
+from matchad.crossfit.results import FitResult, held_out_scores, score_rows
 from matchad.crossfit.splits import NO_FOLD
 from matchad.evaluation.baselines import BASELINES
+from matchad.evaluation.carry_forward import carried_stages
 from matchad.randomness import numpy_stream
 from matchad.scoring.metrics import Scores
 from matchad.threads import one_blas_thread
@@ -38,3 +39,14 @@ def logistic_scores(result: FitResult) -> dict[str, Scores]:
                 rng=numpy_stream(result.settings.seed, "baseline"),
             )
     return held_out_scores(cohort, result.folds, torch.from_numpy(proba), torch.from_numpy(stage))
+
+
+def carry_forward_scores(result: FitResult) -> dict[str, Scores]:
+    """On the rows of ``other_visits``, if the fit has those."""
+    cohort = result.cohort
+    if "other_visits" not in result.scores or cohort.meta.visits is None:
+        return {}
+    stage = carried_stages(cohort.meta.visits, result.folds.labels)
+    rows = result.folds.is_labelled & (stage != UNLABELLED)
+    proba = torch.eye(len(cohort.stages), dtype=torch.double)[stage]
+    return {"other_visits": score_rows(cohort, rows, proba, torch.from_numpy(stage))}

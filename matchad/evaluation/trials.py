@@ -11,15 +11,19 @@ import numpy as np
 import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
+from torch import Tensor
 
 from matchad.cohort.cohort import Cohort
 from matchad.cohort.stages import UNLABELLED
 from matchad.crossfit.folds import Folds
 from matchad.crossfit.splits import NO_FOLD
+from matchad.crossfit.visits import uses_visits
 from matchad.evaluation.baselines import Baseline
+from matchad.evaluation.carry_forward import carried_stages
 from matchad.evaluation.methods import BuiltinMethod
 from matchad.evaluation.plan import Inputs, Trial
 from matchad.features.preprocessor import fit_preprocessor
+from matchad.inference.model import Model
 from matchad.randomness import numpy_stream, torch_stream
 from matchad.settings import PAPER_GRIDS
 from matchad.settings.model import PreprocessSettings
@@ -74,6 +78,10 @@ def _run_baseline(baseline: Baseline, inputs: Inputs, labels: np.ndarray) -> Tri
         n_stages=len(cohort.stages),
         rng=numpy_stream(split.seed, "baseline", split.draw),
     )
+    if baseline.carries_forward and cohort.meta.visits is not None:
+        carried = carried_stages(cohort.meta.visits, labels)[split.test]
+        stage = np.where(carried == UNLABELLED, stage, carried)
+        p[carried != UNLABELLED] = np.eye(len(cohort.stages))[carried[carried != UNLABELLED]]
     return TrialPredictions(stage[None], p[None], time.perf_counter() - start)
 
 
@@ -91,6 +99,7 @@ def _run_builtin(method: BuiltinMethod, trial: Trial, labels: np.ndarray) -> Tri
     settings = method.settings.model_copy(update={"seed": seed})
     # Members that are blind to a fold are worth their time only where they can change a stage.
     alone = settings.model.goal == "accuracy" and settings.model.calibration != "full"
+    alone = alone and not uses_visits(cohort, settings.model)
     folds = Folds.of(labels[rows], np.full(len(cohort), NO_FOLD)) if alone else None
     data = CohortDataModule(replace(cohort, labels=labels[rows]), settings, folds)
     module = module_for(data)
@@ -104,15 +113,26 @@ def _run_builtin(method: BuiltinMethod, trial: Trial, labels: np.ndarray) -> Tri
             swept = module.twin(module.state_dict(), **{setting: value})
         if rows[split.test].all():
             test = torch.from_numpy(split.test[rows])
-            p, stage, _ = (part[test] for part in swept.transduction.cross_fitted.predictions)
+            p, stage, _ = (part[test] for part in swept.transduction.predictions)
         else:
-            new = swept.predictor.predict(_test_rows(inputs), check_units=False)
-            stage = new.stage
-            p = new.probabilities
+            p, stage = _predict_unseen(swept.predictor, inputs, labels)
         stages.append(stage.numpy())
         probabilities.append(p.numpy())
         times.append(time.perf_counter() - start)
     return TrialPredictions(np.stack(stages), np.stack(probabilities), times[0])
+
+
+def _predict_unseen(model: Model, inputs: Inputs, labels: np.ndarray) -> tuple[Tensor, Tensor]:
+    """The test rows' probabilities and stages, given their people's other visits and ``labels``."""
+    cohort = inputs.cohort
+    test = inputs.split.test
+    rows = test
+    history = None
+    if model.visits is not None and (visits := cohort.meta.visits) is not None:
+        rows = np.isin(visits.people, visits.people[test])
+        history = model.history(visits.take(rows), labels[rows])
+    new = model.predict(cohort.features.frame[rows], False, history)
+    return new.probabilities[test[rows]], new.stage[test[rows]]
 
 
 @lru_cache(maxsize=1)

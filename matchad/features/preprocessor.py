@@ -137,7 +137,7 @@ def fit_preprocessor(
     recipe = _ScaleThenImpute() if settings.scaling == "soft" else _ImputeThenScale()
     ratios = find_ratios(features.frame)
     raw = torch.from_numpy(to_matrix(features.frame, ratios)).to(device)
-    reference = torch.from_numpy(np.flatnonzero(features.reference)).to(device)
+    reference = torch.from_numpy(np.flatnonzero(features.reference(subjects))).to(device)
     subject = torch.tensor(subjects, device=device)
 
     extent = scale.fit(scale.extent_scaler, raw, reference, subject)

@@ -53,6 +53,9 @@ def _from_format_1(content: Content) -> Content:
             "domain": None,
             "case_mix": None,
             "postprocessor": _postprocessor_1(old["rule"]),
+            "visits": None,
+            "forecaster": None,
+            "no_forecast": "It is from matchad 0.1.0. Train it again, on repeat visits.",
             "shareable": False,
         },
     }

@@ -10,16 +10,21 @@ import torch
 from torch import Tensor
 
 from matchad.chunks import chunk_size
+from matchad.cohort.meta import Visits
 from matchad.cohort.schema import Features, Schema
-from matchad.cohort.stages import Stages
+from matchad.cohort.stages import UNLABELLED, Stages
 from matchad.features.applicability import Applicability, ApplicabilityDomain
 from matchad.features.case_mix import CaseMix
 from matchad.features.derive import matrix_columns
 from matchad.features.preprocessor import Preprocessed, Preprocessor
 from matchad.features.supervised import SupervisedStep, apply_steps
+from matchad.forecast.forecaster import Forecaster
+from matchad.forecast.summaries import Observations
 from matchad.inference.classifiers import Classified, Classifier, Landmarks
 from matchad.inference.predictions import Predictions, flag_rows, lacking_features
 from matchad.inference.shifted_columns import check_shifts, sample_rows
+from matchad.inference.visits import Answers, VisitModel, history_of
+from matchad.nn.visit_graph import History
 from matchad.notes import Account, Note
 from matchad.scoring.postprocessor import Postprocessor
 from matchad.settings import MIN_SUBJECTS_TO_SHARE, ReadSettings
@@ -49,6 +54,11 @@ class Model:
     case_mix: CaseMix | None
     """A model from format 1 has none, and notices no shifted column."""
     postprocessor: Postprocessor
+    """For a row that comes without other visits."""
+    visits: VisitModel | None
+    forecaster: Forecaster | None
+    no_forecast: str
+    """Why there is no forecaster."""
     shareable: bool
     """Whether it describes only groups of five or more subjects."""
 
@@ -57,15 +67,52 @@ class Model:
         """What whoever holds the model should know."""
         return [] if self.shareable else [Note("do_not_share", {"fewest": MIN_SUBJECTS_TO_SHARE})]
 
-    def predict(self, table: pd.DataFrame, check_units: bool = True) -> Predictions:
-        """Stage the rows of ``table``, whose columns are matched by name."""
+    def read_labels(self, labels: pd.Series, account: Account) -> np.ndarray:
+        """Each new row's stage. Any other label counts as none, and is noted if it could matter."""
+        stages = self.stages.encode(labels, unknown=len(self.stages))
+        is_unknown = stages == len(self.stages)
+        account.count("unknown_labels", is_unknown.sum() if self.visits else 0)
+        return np.where(is_unknown, UNLABELLED, stages)
+
+    def history(self, visits: Visits | None, labels: np.ndarray) -> History | None:
+        """New rows' visits and stages as ``predict`` takes them, if the model can use them."""
+        if visits is None or self.visits is None:
+            return None
+        return history_of(visits, labels, self.visits.typical_gap)
+
+    def predict(
+        self, table: pd.DataFrame, check_units: bool = True, history: History | None = None
+    ) -> Predictions:
+        """Stage the rows of ``table``, whose columns are matched by name.
+
+        With a ``history``, a row is also informed by its person's other visits and diagnoses.
+        """
         features = self.schema.transform(table, check_units)
+        return self._predict(features, self._preprocessed(features), history)[0]
+
+    def observe(
+        self, table: pd.DataFrame, history: History, *, check_units: bool
+    ) -> tuple[Predictions, Observations]:
+        """``predict``, and what a forecast takes from each row."""
+        features = self.schema.transform(table, check_units)
+        chunks = list(self._preprocessed(features))
+        predictions, (proba, rows) = self._predict(features, chunks, history)
+        return predictions, Observations(
+            x=torch.cat([chunk.x for chunk in chunks]).numpy(),
+            is_missing=torch.cat([chunk.is_missing for chunk in chunks]).numpy(),
+            proba=proba.numpy(),
+            reliability=rows.discount[:, 0].numpy(),
+        )
+
+    def _predict(
+        self, features: Features, chunks: Iterable[Preprocessed], history: History | None
+    ) -> tuple[Predictions, Answers]:
         proba = []
         reached = []
         is_outlier = []
         applicability = []
         lacks = []
-        for rows in self._preprocessed(features):
+        for rows in chunks:
             classified = self.classify(rows.x)
             proba.append(classified.proba.mean(0))
             reached.append(classified.reached.numpy())
@@ -79,11 +126,16 @@ class Model:
             reached=np.concatenate(reached),
             applicability=all_rows,
         )
-        calibrated = self.postprocessor(torch.cat(proba), all_rows)
+        answers = torch.cat(proba), all_rows
+        calibrated = self.postprocessor(*answers)
+        if history is not None and self.visits is not None:
+            # A lone row need not be its person's first visit.
+            has_others = torch.from_numpy(np.bincount(history.people)[history.people] > 1)
+            calibrated = self.visits(answers, history).where(has_others, calibrated)
         account = Account()
         account.count_by("missing_codes", features.n_masked)
         predictions = Predictions.of(calibrated, self.stages, flags, np.concatenate(lacks))
-        return replace(predictions, notes=account.notes)
+        return replace(predictions, notes=account.notes), answers
 
     def with_missing_codes(self, entries: Iterable[str]) -> "Model":
         """The same model, for tables that have further codes, given as ``--missing`` takes them."""

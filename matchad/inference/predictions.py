@@ -15,7 +15,7 @@ from matchad.features.applicability import Applicability
 from matchad.notes import Note
 from matchad.scoring.postprocessor import CalibratedPrediction, severity
 
-_LACKS_FROM = 0.15
+_LACKS_FROM = 0.25
 _MAX_NAMED = 5
 
 FLAGS = {
@@ -66,12 +66,13 @@ class Predictions:
                 "confidence": self.probabilities.gather(1, self.stage[:, None])[:, 0].numpy(),
                 **{f"p_{name}": self.probabilities[:, i].numpy() for i, name in enumerate(names)},
                 "severity": np.broadcast_to(np.asarray(position), len(self.stage)),
-                "flag": self._flag_texts(),
+                "flag": self.flag_texts(),
                 "stage_set": _joined(self.sets.numpy(), names, "|"),
             }
         )
 
-    def _flag_texts(self) -> np.ndarray:
+    def flag_texts(self) -> np.ndarray:
+        """Each row's flags, split by semicolons."""
         texts = _joined(self.flags.to_numpy(), self.flags.columns, ";")
         for row in np.flatnonzero(self.flags["lacks"]):
             texts[row] = texts[row].replace("lacks", f"lacks:{self.lacks[row]}")

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from matchad.report.style import MUTED, clipped, styled
+from matchad.report.style import ACCENT, MUTED, clipped, styled
 
 
 @styled
@@ -61,6 +61,19 @@ def calibration_figure(bins: pd.DataFrame, names: Sequence[str]) -> Figure:
     labels = [clipped(name, 24) for name in lines]
     figure.legend(list(lines.values()), labels, loc="outside right upper")
     axes.set(xlabel="Mean probability of the stage", ylabel="Share with that label")
+    axes.grid()
+    return figure
+
+
+@styled
+def risk_figure(forecast: Sequence[float], observed: Sequence[float]) -> Figure:
+    """For each group, the share that got worse against the share that was forecast to."""
+    figure = Figure(figsize=(4.2, 4.0), layout="constrained")
+    axes = figure.subplots()
+    top = min(1, 1.15 * max(*forecast, *observed, 0.05))
+    axes.plot([0, top], [0, top], "--", color=MUTED, linewidth=1)
+    axes.plot(forecast, observed, "o-", color=ACCENT, ms=5)
+    axes.set(xlabel="Forecast probability of being worse", ylabel="Share that was worse")
     axes.grid()
     return figure
 

@@ -14,6 +14,7 @@ PROTOCOLS = {
     "graph": "Test subjects in training, without their labels",
     "unseen": "Test subjects unseen until prediction",
     "sites": "Whole sites unseen until prediction",
+    "visits": "Test visits of subjects who keep their other diagnoses",
 }
 _POOLED = (
     " Kappa pools the folds. Where sites differ in their stages, a method that knows only the "

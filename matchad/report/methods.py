@@ -15,7 +15,12 @@ _PROTOCOLS = {
     "graph": "subjects who stayed in training without their labels",
     "unseen": "subjects who were out of training",
     "sites": "whole sites, which were out of training",
+    "visits": "single visits, whose subjects kept their other diagnoses",
 }
+_VISITS = (
+    "Each visit's evidence was pooled with that of the person's neighbouring visits, and the "
+    "residuals of their other diagnoses were propagated to it, with weights learned in each fold."
+)
 _CALIBRATIONS = {
     "full": "calibrated by a temperature and a bias for each stage, fitted out-of-fold",
     "temperature": "calibrated by a temperature, fitted out-of-fold",
@@ -24,7 +29,7 @@ _CALIBRATIONS = {
 
 
 def training_methods(
-    settings: FitSettings, *, n_features: int, n_folds: int, n_labelled: int
+    settings: FitSettings, *, n_features: int, n_folds: int, n_labelled: int, has_visits: bool
 ) -> list[str]:
     """What was done, and then every setting."""
     model = settings.model
@@ -42,6 +47,7 @@ def training_methods(
         f"{model.title} (seed {settings.seed}).",
         f"{scaling} These steps used all rows and no label.",
         _graph(model) if isinstance(model, GraphSettings) else _ssl(model),
+        _VISITS * has_visits,
         f"Probabilities were {_CALIBRATIONS[model.calibration]}.",
         f"Each subject got {_DECISIONS[model.goal]}, and a conformal set of "
         f"stages for {100 * model.coverage:g}% coverage within each stage.",
@@ -51,7 +57,10 @@ def training_methods(
         "95% percentile intervals from resampling subjects, and leave out the chance in training.",
     ]
     values = model.model_dump(mode="json")
-    return [" ".join(sentences), f"Settings: {'; '.join(f'{k} {v}' for k, v in values.items())}."]
+    return [
+        " ".join(filter(None, sentences)),
+        f"Settings: {'; '.join(f'{k} {v}' for k, v in values.items())}.",
+    ]
 
 
 def evaluation_methods(settings: EvaluateSettings, draws: int, budgets: list[str]) -> str:

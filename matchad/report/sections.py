@@ -9,12 +9,13 @@ import pandas as pd
 from matchad.cohort.cohort import Cohort
 from matchad.errors import counted, listing
 from matchad.notes import Note
-from matchad.report import changes, figures
+from matchad.report import changes, figures, over_time
 from matchad.report.page import Plot, Section
 from matchad.report.summary import describe_cohort, kappa_span, score_table, stage_table
 from matchad.report.text import TextTable, estimate, number, p_value, span
 
 if TYPE_CHECKING:
+    from matchad.analysis.courses import Courses
     from matchad.scoring.metrics import Scores
 
 CAUTION = (
@@ -22,8 +23,9 @@ CAUTION = (
     "coupling of groups, not any person's future."
 )
 _SCORED = {
-    "out_of_fold": "labelled rows, each staged without its own label",
+    "out_of_fold": "labelled rows, each staged without any label of its subject",
     "masked": "rows whose labels were masked",
+    "other_visits": "labelled visits, each staged with the person's other diagnoses",
     "sites_held_out": "labelled rows, each staged without any label from its site",
 }
 
@@ -100,6 +102,31 @@ def calibration_section(bins: pd.DataFrame, names: list[str], scores: "Scores") 
     return Section("Calibration", [text], plots=[Plot("calibration", figure, caption)])
 
 
+def courses_section(courses: "Courses") -> Section:
+    """Transitions between stages, and how well the forecasts do."""
+    tables = [over_time.transition_table(courses.transitions)]
+    paragraphs = over_time.forecast_sentence(courses.forecasts)
+    plots = []
+    if courses.forecasts:
+        paragraphs.append(Note("seen_again").sentence())
+        tables.append(over_time.forecast_table(courses.forecasts))
+    scores = courses.forecasts.get("with_diagnoses")
+    if scores and len(scores.risk_groups) > 1:
+        tables.append(over_time.risk_table(scores))
+        forecast, observed = zip(
+            *((g.forecast, g.observed) for g in scores.risk_groups), strict=True
+        )
+        caption = (
+            "Held-out pairs of visits in equal groups, by the forecast of a worse stage than the "
+            "last diagnosis. On the diagonal, as many got worse as were forecast to."
+        )
+        plots.append(Plot("forecast_calibration", figures.risk_figure(forecast, observed), caption))
+    tables = [table for table in tables if len(table.rows) > 1]
+    return Section(
+        "Over time", paragraphs or ["This run has no forecasts."], tables=tables, plots=plots
+    )
+
+
 def embedding_section(points: np.ndarray, stage: np.ndarray, names: list[str]) -> Section:
     if len(points) < 2:
         return Section("The embedding", ["It could not be drawn: that takes 10 subjects."])
@@ -132,7 +159,9 @@ def chain_section(transport: pd.DataFrame, notes: Sequence[str], names: list[str
     table = TextTable([["Step", "distance", "95% interval", "p", "plan's marginal error"], *rows])
     caption = "A longer step is a larger distance. A dotted one cannot be told from chance."
     plot = Plot("chain", changes.chain_figure(transport, names), caption)
-    return Section(title, [text], notes, [table], [plot])
+    return Section(
+        title, [text, *over_time.real_change_sentences(transport)], notes, [table], [plot]
+    )
 
 
 def changes_sections(shifts: pd.DataFrame) -> list[Section]:

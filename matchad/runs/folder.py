@@ -18,7 +18,7 @@ from matchad.runs import config
 from matchad.settings import DataSettings
 
 LOGS = Path("lightning_logs")
-_ANALYSES = ["progression", "transport", "displacement", "importance", "reasons"]
+_ANALYSES = ["progression", "transport", "displacement", "importance", "reasons", "trajectories"]
 _SHARED = ["config.yaml", "run.json", "predictions.csv", "report.html", "figures", "plans"]
 _SHARED += [f"{name}.csv" for name in _ANALYSES]
 _TABLES = ["draws", "stages", "confusion", "comparisons", "subgroups", "failures", "scores"]

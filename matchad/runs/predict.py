@@ -1,7 +1,7 @@
 """``matchad predict`` as a function: stage a table with a saved model, a piece at a time."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,23 +11,65 @@ import pandas as pd
 
 from matchad.cohort.names import match, require
 from matchad.cohort.read import VISIT_KEYS, is_prediction, open_files, read_pieces
+from matchad.cohort.table import Table
 from matchad.errors import InputError
 from matchad.files import check_writable
 from matchad.inference.archive import check_archive, find_model
 from matchad.notes import Account
 from matchad.runs.folder import RunFolder
 from matchad.runs.tables import csv_writer, header_line
-from matchad.settings import PredictSettings
+from matchad.settings import PredictSettings, ReadSettings
 
 _SAMPLE_ROWS = 2000
 
 
 @dataclass(frozen=True)
 class Staged:
-    """An account of what was read and ignored, and sentences on the stages given out."""
+    """An account of what was read and ignored, and sentences on the answers given out."""
 
     account: Account
     sentences: list[str]
+
+
+class NewRows:
+    """A saved model, and the files that it is to read as it read those of training."""
+
+    def __init__(self, model_path: Path, data: Sequence[Path], settings: PredictSettings) -> None:
+        model_path = find_model(model_path)
+        check_archive(model_path)
+        self.opened = open_files(data)
+        for option in ("id", "subject", "time", "label"):
+            if named := getattr(settings, option):
+                require(named, self.opened.columns, f"--{option}")
+        # Only now, so that a mistake in the arguments is reported without loading torch.
+        from matchad.inference.model_file import load_model
+
+        self.model = load_model(model_path).with_missing_codes(settings.missing)
+        self.settings = settings
+        self.account = Account(self.model.notes)
+        if (run := RunFolder(model_path.parent)).trained_on(data):
+            self.account.note("training_data", file=str(run.predictions))
+
+    def pieces(self) -> Iterator[tuple[Table, np.ndarray]]:
+        """Each piece of whole subjects, with its stages. At the end, all are checked for shifts."""
+        model = self.model
+        given = self.settings.model_dump(include=set(ReadSettings.model_fields), exclude_none=True)
+        given.pop("missing")
+        for option, detail in ("subject", "subject_pattern"), ("time", "time_unit"):
+            if option in given:
+                given.setdefault(detail, None)
+        needed = model.schema.needed
+        sample = pd.DataFrame()
+        rng = np.random.default_rng(0)
+        for table in read_pieces(self.opened, model.reading.model_copy(update=given), needed):
+            yield table, model.read_labels(table.labels, table.account)
+            sample = _keep_sample(sample, table.frame, rng)
+            self.account.add(*(note for note in table.account.notes if note.level != "left_out"))
+        # Before the output replaces any file, and for the whole table, however it is sorted.
+        self.account.add(*model.check_shifts(sample, refuse=not self.settings.any_units))
+        columns = table.frame.columns
+        unknown = columns.difference(list(match(needed, columns).values()), sort=False)
+        self.account.leave_out("unknown_to_model", unknown.tolist())
 
 
 def predict(
@@ -37,67 +79,77 @@ def predict(
     settings: PredictSettings,
     explain: Path | None = None,
 ) -> Staged:
-    """Write the stages of the rows in ``data`` to ``out``. Labels are copied, never used.
+    """Write the stages of the rows in ``data`` to ``out``. No row's own label is used for it.
 
     ``explain`` is a new file for their Shapley values.
     """
-    model_path = find_model(model_path)
-    check_archive(model_path)
-    opened = open_files(data)
-    _refuse_to_overwrite(out, None, data)
+    check_output(out, is_ours=is_earlier_output(out, data, _is_prediction))
     if explain and (explain.exists() or explain.resolve() == out.resolve()):
         raise InputError(f"{explain} is taken. Give --explain a new file.")
-    for path in filter(None, [out, explain]):
-        if path.suffix.lower() != ".csv":
-            raise InputError(f"The output must be a .csv file, not {path}.")
-        check_writable(path.parent)
-    for option in ("id", "subject", "time", "label"):
-        if named := getattr(settings, option):
-            require(named, opened.columns, f"--{option}")
-    # Only now, so that a mistake in the arguments is reported without loading torch.
-    from matchad.inference.model_file import load_model
+    if explain:
+        check_output(explain, is_ours=True)
+    new = NewRows(model_path, data, settings)
     from matchad.inference.predictions import flag_sentences, stage_sentence
 
-    model = load_model(model_path).with_missing_codes(settings.missing)
-    account = Account(model.notes)
+    model = new.model
     tally = Counter[int | str]()
-    given = settings.model_dump(exclude_none=True, exclude={"any_units", "missing"})
-    for option, detail in ("subject", "subject_pattern"), ("time", "time_unit"):
-        if option in given:
-            given.setdefault(detail, None)
-    needed = model.schema.needed
-    sample = pd.DataFrame()
-    rng = np.random.default_rng(0)
     with (
         csv_writer(out, 8) as append,
         csv_writer(explain, 4) if explain else nullcontext() as append_values,
     ):
-        for table in read_pieces(opened, model.reading.model_copy(update=given), needed):
+        for table, labels in new.pieces():
             with table.locating():
-                predictions = model.predict(table.frame, check_units=not settings.any_units)
+                history = model.history(table.visits, labels)
+                predictions = model.predict(table.frame, not settings.any_units, history)
             keys = table.keys
             result = keys.assign(given=table.labels.to_numpy()).join(predictions.table())
             # Someone may have added a column to an earlier output.
-            _refuse_to_overwrite(out, result.columns.tolist(), data)
+            check_output(out, is_ours=is_earlier_output(out, data, _headers(result).__contains__))
             append(result)
             if append_values:
                 from matchad.analysis import shapley
 
                 values = shapley.explain(model, table.frame, check_units=False)
                 append_values(pd.concat([keys, values.set_axis(result.index)], axis=1))
-            account.add(*predictions.notes)
+            new.account.add(*predictions.notes)
             tally.update(predictions.tally())
-            sample = _keep_sample(sample, table.frame, rng)
-            account.add(*(note for note in table.account.notes if note.level != "left_out"))
-        # Before the output replaces any file, and for the whole table, however it is sorted.
-        account.add(*model.check_shifts(sample, refuse=not settings.any_units))
+    return Staged(new.account, [stage_sentence(tally, model.stages), *flag_sentences(tally)])
 
-    columns = table.frame.columns
-    unknown = columns.difference(list(match(needed, columns).values()), sort=False)
-    account.leave_out("unknown_to_model", unknown.tolist())
-    if (run := RunFolder(model_path.parent)).trained_on(data):
-        account.note("training_data", file=str(run.predictions))
-    return Staged(account, [stage_sentence(tally, model.stages), *flag_sentences(tally)])
+
+def check_output(out: Path, *, is_ours: bool) -> None:
+    """Refuse a destination that is no CSV file, or that holds something else."""
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Give --out a file name.")
+    if not is_ours:
+        raise InputError(
+            f"{out} exists, and is no earlier output of this kind. Choose another --out."
+        )
+    if out.suffix.lower() != ".csv":
+        raise InputError(f"The output must be a .csv file, not {out}.")
+    check_writable(out.parent)
+
+
+def is_earlier_output(out: Path, data: Sequence[Path], is_header: Callable[[bytes], bool]) -> bool:
+    """Whether ``out`` is free, or has such a first line and is neither an input nor a run's own."""
+    if not out.exists() or (out.is_file() and out.stat().st_size == 0):
+        return True
+    run = RunFolder(out.resolve().parent)
+    is_a_runs = out.resolve() == run.predictions and run.record.exists()
+    if not out.is_file() or is_a_runs or any(path.exists() and out.samefile(path) for path in data):
+        return False
+    with out.open("rb") as file:
+        return is_header(file.readline(2**16).replace(b'"', b""))
+
+
+def _is_prediction(line: bytes) -> bool:
+    return is_prediction(line.decode(errors="replace").split(","))
+
+
+def _headers(result: pd.DataFrame) -> list[bytes]:
+    """The first line of ``result``, with and without the keys of visits."""
+    by_row = [name for name in result.columns if name not in VISIT_KEYS]
+    by_visit = [by_row[0], *VISIT_KEYS, *by_row[1:]]
+    return [header_line(names).replace(b'"', b"") for names in (by_row, by_visit)]
 
 
 def _keep_sample(
@@ -108,25 +160,3 @@ def _keep_sample(
     lowest = np.argsort(keys)[:_SAMPLE_ROWS]
     rows = frame.iloc[lowest].set_axis(keys[lowest])
     return pd.concat([sample, rows]).sort_index().head(_SAMPLE_ROWS)
-
-
-def _refuse_to_overwrite(out: Path, columns: list[str] | None, data: Sequence[Path]) -> None:
-    """Only an earlier output of ``predict``, with these ``columns`` if known, may be replaced."""
-    if out.is_dir():
-        raise InputError(f"{out} is a folder. Give --out a file name.")
-    if not out.exists() or (out.is_file() and out.stat().st_size == 0):
-        return
-    run = RunFolder(out.resolve().parent)
-    ours = False
-    if out.is_file() and not any(map(out.samefile, data)):
-        with out.open("rb") as file:
-            first = file.readline(2**16)
-        ours = is_prediction(first.decode(errors="replace").replace('"', "").split(","))
-        if columns:
-            by_row = [name for name in columns if name not in VISIT_KEYS]
-            by_visit = [by_row[0], *VISIT_KEYS, *by_row[1:]]
-            ours = first in (header_line(by_row), header_line(by_visit))
-    if not ours or (out.resolve() == run.predictions and run.record.exists()):
-        raise InputError(
-            f"{out} exists, and is no earlier output of this kind. Choose another --out."
-        )

@@ -31,6 +31,8 @@ def write_analysis(result: FitResult, folder: RunFolder) -> Analysis:
         write_csv(_pairs(plan), folder.plans / f"step_{step}.csv", digits=4)
     write_csv(attribution.importance, folder.table("importance"), digits=4)
     write_csv(attribution.reasons, folder.table("reasons"), digits=3)
+    if analysis.courses and len(analysis.courses.trajectories):
+        write_csv(analysis.courses.trajectories, folder.table("trajectories"), digits=4)
     return analysis
 
 
@@ -63,6 +65,7 @@ def fit_sections(
         sections.account_section(cohort, result.predictions.flag_sentences(), result.notes),
         sections.scores_section(result.scores, baselines),
         sections.calibration_section(bins, names, result.scores["out_of_fold"]),
+        *([sections.courses_section(analysis.courses)] if analysis.courses else []),
         sections.embedding_section(model.landmarks.embedding.numpy(), stage, names),
         sections.chain_section(progression.transport, progression.notes, names),
         *sections.changes_sections(progression.shifts),
@@ -82,6 +85,7 @@ def methods_section(result: FitResult, *more: str) -> Section:
     done, settings = training_methods(
         result.settings,
         n_features=len(result.cohort.blocks),
+        has_visits=result.visits is not None,
         n_folds=result.folds.n_members - 1,
         n_labelled=len(np.unique(result.cohort.meta.subjects[result.folds.is_labelled])),
     )

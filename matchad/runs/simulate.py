@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matchad.cohort.simulate.adni import simulate_adni
 from matchad.cohort.simulate.nacc import simulate_nacc
-from matchad.cohort.simulate.table import simulate_table
+from matchad.cohort.simulate.table import simulate_table, simulate_visits
 from matchad.errors import InputError
 from matchad.runs.tables import write_csv
 from matchad.settings import SimulateSettings
@@ -13,7 +13,8 @@ from matchad.settings import SimulateSettings
 def simulate(settings: SimulateSettings, folder: Path) -> list[Path]:
     """Write a simulated cohort into ``folder``, and return its files."""
     if settings.format == "table":
-        tables = {"cohort.csv": simulate_table(settings.subjects, settings.seed, settings.labelled)}
+        draw = simulate_visits if settings.visits else simulate_table
+        tables = {"cohort.csv": draw(settings.subjects, settings.seed, settings.labelled)}
     else:
         study = simulate_nacc if settings.format == "nacc" else simulate_adni
         tables = study(settings.subjects, settings.seed)

@@ -11,8 +11,9 @@ from pytorch_lightning.loggers import TensorBoardLogger
 
 from matchad.cohort.stages import UNLABELLED
 from matchad.crossfit.results import FitResult, as_sites_held_out
-from matchad.evaluation.reference import logistic_scores
+from matchad.evaluation.reference import carry_forward_scores, logistic_scores
 from matchad.inference.model_file import save_model
+from matchad.report.over_time import forecast_sentence
 from matchad.report.sections import score_sentences
 from matchad.runs import report
 from matchad.runs.board import log_results
@@ -31,12 +32,18 @@ class Trained:
 
     result: FitResult
     logistic: dict[str, Scores]
+    nearest: dict[str, Scores]
+    """Those of carrying a person's other diagnosis over, where there are visits."""
 
     @property
     def baselines(self) -> dict[str, dict[str, Scores]]:
         """The simpler methods' scores, by the names that tables give them."""
         majority = self.result.majority_scores
-        return {"logistic regression": self.logistic, "always the majority stage": majority}
+        return {
+            "logistic regression": self.logistic,
+            "carry forward": self.nearest,
+            "always the majority stage": majority,
+        }
 
 
 def train(
@@ -64,14 +71,21 @@ def train(
     logistic = logistic_scores(result)
     if by_site is not None:
         logistic |= as_sites_held_out(logistic_scores(by_site))
-    result = result.with_sites_held_out(by_site)
+    result = result.with_sites_held_out(by_site).with_forecasts_scored()
+    nearest = carry_forward_scores(result)
     log_results(logger, result)
-    baselines = {"majority_baseline": result.majority_scores, "logistic_regression": logistic}
+    baselines = {
+        "majority_baseline": result.majority_scores,
+        "logistic_regression": logistic,
+        "carry_forward": nearest,
+    }
     metrics = {
         name: asdict(scores)
         | {key: asdict(baseline[name]) for key, baseline in baselines.items() if name in baseline}
         for name, scores in result.scores.items()
     }
+    if forecasts := result.forecast_scores:
+        metrics["forecast"] = {name: asdict(scores) for name, scores in forecasts.items()}
     stages = {"stages": result.model.stages.names, "ordered": result.model.stages.ordered}
     notes = {
         "warnings": result.warnings,
@@ -79,7 +93,7 @@ def train(
         "note_records": [note.record() for note in result.notes],
     }
     write_json(folder.metrics, stages | metrics | notes)
-    return Trained(result, logistic)
+    return Trained(result, logistic, nearest)
 
 
 def report_training(trained: Trained, folder: RunFolder) -> None:
@@ -89,6 +103,7 @@ def report_training(trained: Trained, folder: RunFolder) -> None:
     findings = [
         result.predictions.stage_sentence(),
         *score_sentences(result.scores, trained.logistic),
+        *forecast_sentence(result.forecast_scores),
     ]
     sections = [
         report.answer_section(result.warnings, findings, analysis),

@@ -5,12 +5,56 @@ import torch
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from matchad.scoring.postprocessor import MIN_PROBABILITY, Calibration, Decision
-from matchad.settings.model import CalibrationKind, Goal
+from matchad.features.applicability import Applicability
+from matchad.scoring.conformal import fit_conformal_sets
+from matchad.scoring.postprocessor import (
+    MIN_PROBABILITY,
+    Calibration,
+    Decision,
+    Postprocessor,
+    discounted,
+)
+from matchad.settings.model import CalibrationKind, DecisionSettings, Goal
 
 _TEMPERATURE_PENALTY = 30
 _BIAS_PENALTY = 100
+
+
+def fit_postprocessor(
+    proba: Tensor,
+    labels: Tensor,
+    *,
+    subjects: Tensor,
+    rows: Applicability,
+    counts: Tensor,
+    settings: DecisionSettings,
+    ordered: bool,
+) -> Postprocessor:
+    """The calibration and the sets, from the out-of-fold ``proba`` of labelled rows.
+
+    ``counts`` has the model's labels by stage. The caller fits the decision, on the rows to stage.
+    """
+    class_prior = normalize(counts.double() + 0.5, p=1, dim=0)
+    widened = discounted(proba, class_prior, rows)
+    calibration = fit_calibration(widened, labels, settings.calibration)
+    conformal = fit_conformal_sets(
+        calibration(widened),
+        labels,
+        subjects=subjects,
+        rows=rows,
+        class_prior=calibration(class_prior),
+        coverage=settings.coverage,
+    )
+    return Postprocessor(
+        class_prior=class_prior,
+        discounts=settings.calibration != "none",
+        calibration=calibration,
+        decision=fit_decision(proba, counts, "accuracy"),
+        conformal=conformal,
+        ordered=ordered,
+    )
 
 
 def fit_calibration(proba: Tensor, labels: Tensor, kind: CalibrationKind) -> Calibration:

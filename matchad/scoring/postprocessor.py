@@ -46,6 +46,13 @@ class CalibratedPrediction(NamedTuple):
     sets: Tensor
     """[n, n_stages]: whether each stage is in the row's set."""
 
+    def where(self, rows: Tensor, other: "CalibratedPrediction") -> "CalibratedPrediction":
+        """These in the marked ``rows``, and the ``other``'s elsewhere."""
+        pairs = zip(self, other, strict=True)
+        return CalibratedPrediction(
+            *(torch.where(rows.view(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs)
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Postprocessor:
@@ -72,15 +79,21 @@ class Postprocessor:
         widened = self.calibration(discounted(uncalibrated_proba, self.class_prior, rows))
         proba = widened if self.discounts else self.calibration(uncalibrated_proba)
         stage = self.decision(proba)
-        sets = self.conformal(widened, rows).scatter_(1, stage[:, None], True)
+        sets = self.run(self.conformal(widened, rows), stage)
         wider = torch.ones_like(sets)
-        if self.ordered:  # a run of neighbours
-            sets = (sets.cumsum(1) > 0) & (sets.flip(1).cumsum(1).flip(1) > 0)
+        if self.ordered:
             padded = pad(sets, (1, 1))
             wider = padded[:, :-2] | sets | padded[:, 2:]
         # No labelled row vouches for the set of a row that is unlike them all.
         sets = torch.where(rows.is_unlike_labelled[:, None], wider, sets)
         return CalibratedPrediction(proba, stage, sets)
+
+    def run(self, sets: Tensor, stage: Tensor) -> Tensor:
+        """``sets`` with the chosen ``stage``, and as a run of neighbours if stages are ordered."""
+        sets = sets.scatter(1, stage[:, None], True)
+        if self.ordered:
+            sets = (sets.cumsum(1) > 0) & (sets.flip(1).cumsum(1).flip(1) > 0)
+        return sets
 
 
 def discounted(proba: Tensor, class_prior: Tensor, rows: Applicability) -> Tensor:

@@ -135,7 +135,7 @@ class ReadSettings(Settings):
     """codes that mean missing, as CODE or COLUMN=CODE, beside the usual ones such as -4 and 999;
     none keeps those as values"""
     visits: Literal["first", "all"] | None = None
-    """first for each person's earliest visit, or all. By default first for NACC, and else all"""
+    """first for each person's earliest visit, or all, which is the default"""
     window: int = Field(183, ge=0, le=36500)
     """most days between a dated measurement and its visit"""
 
@@ -189,13 +189,24 @@ class PredictSettings(Settings):
     time_unit: TimeUnit | None = None
     """days, weeks, months or years; or for dates, day-first or month-first"""
     label: str | None = None
-    """column to copy into 'given'; it never affects a stage"""
+    """column of diagnoses, if not as in training; one never affects its own row's stage"""
     visits: Literal["first", "all"] | None = None
     """first for one row per person, or all. By default as in training"""
     missing: Names = ()
     """further codes that mean missing, as CODE or COLUMN=CODE"""
     any_units: bool = False
     """accept a column that is in other units than in training, or has shifted as a whole"""
+
+
+class ForecastSettings(PredictSettings):
+    """What ``matchad forecast`` adds."""
+
+    years: Annotated[tuple[float, ...], BeforeValidator(split_commas), Field(min_length=1)] = (
+        1,
+        3,
+        5,
+    )
+    """horizons, counted from each person's last visit"""
 
 
 class SimulateSettings(Settings):
@@ -206,6 +217,8 @@ class SimulateSettings(Settings):
     subjects: int = Field(1000, ge=1, le=5_000_000)
     """number of subjects"""
     labelled: float = Field(0.3, ge=0, le=1)
-    """share of a table's subjects with a diagnosis"""
+    """share of a table's rows with a diagnosis"""
+    visits: bool = False
+    """a table with about yearly visits of each subject, as the studies' layouts always have"""
     seed: int = Field(0, ge=0)
     """seed of the sample; all seeds draw from one population"""

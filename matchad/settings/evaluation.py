@@ -15,7 +15,7 @@ from matchad.settings.commands import (
 
 PAPER_BUDGETS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 PAPER_GRIDS = {"alpha": (0.1, 0.2, 0.3, 0.5, 0.7, 0.9), "k": (5, 10, 15, 20, 25, 30)}
-Protocol = Literal["graph", "unseen", "sites"]
+Protocol = Literal["graph", "unseen", "sites", "visits"]
 
 
 def _budgets(value: Any) -> list[Any]:
@@ -46,7 +46,7 @@ class EvaluateSettings(RunSettings, ReportSettings):
     By default 10%,30%,100%"""
     protocols: Annotated[tuple[Protocol, ...], BeforeValidator(split_commas)] = ()
     """graph (transductive, the default): test subjects are in training without labels; unseen
-    (inductive): they are not; sites: whole sites are not"""
+    (inductive): they are not; sites: whole sites are not; visits: single diagnoses are hidden"""
     folds: int = Field(5, ge=2, le=100)
     """parts into which the labelled subjects are split; a draw tests on one"""
     draws: int | None = Field(None, ge=1, le=10_000)

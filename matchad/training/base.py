@@ -22,6 +22,7 @@ from matchad.inference.archive import find_model
 from matchad.inference.classifiers import Classifier
 from matchad.inference.model import Model
 from matchad.inference.model_file import model_entries, model_in, read_checkpoint
+from matchad.nn.visits import VisitPropagation
 from matchad.settings.commands import model_settings
 from matchad.training.optimizer import Schedule, plan_steps
 from matchad.training.support import check_data, refuse_unsupported
@@ -29,6 +30,7 @@ from matchad.training.transduction import Transduction
 
 TRAINED_ON = "trained_on"
 """The entry of a checkpoint that names the data and the kind of device behind its weights."""
+_VISITS_RATE = 0.15
 
 
 class CohortModule(LightningModule, ABC):
@@ -51,6 +53,8 @@ class CohortModule(LightningModule, ABC):
         The stages' names, and whether they are mildest first.
     seed
         Of the initial weights.
+    has_visits
+        Whether it propagates along each person's visits.
     """
 
     n_inputs: int
@@ -68,11 +72,15 @@ class CohortModule(LightningModule, ABC):
         stages: Sequence[str],
         ordered: bool,
         seed: int,
+        has_visits: bool = False,
     ) -> None:
         super().__init__()
         self.save_hyperparameters()
         self.automatic_optimization = False
         self.settings = model_settings(method, settings)
+        self.visits = (
+            VisitPropagation(n_members, len(stages), ordered=ordered) if has_visits else None
+        )
         self.pretrain_epochs: int = getattr(self.settings, "pretrain_epochs", 0)
         self.epochs = self.pretrain_epochs + self.settings.rounds
         self.schedule = Schedule(n_joint_steps=self.settings.rounds * self.settings.steps)
@@ -131,8 +139,12 @@ class CohortModule(LightningModule, ABC):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         """AdamW, with a warm-up and a cosine that span the Trainer's epochs."""
+        networks = [w for name, w in self.named_parameters() if not name.startswith("visits.")]
+        groups: list[dict[str, Any]] = [{"params": networks}]
+        if self.visits is not None:  # a few weights with a penalty of their own, and far to go
+            groups.append({"params": [self.visits.weight], "lr": _VISITS_RATE, "weight_decay": 0})
         optimizer = torch.optim.AdamW(
-            self.parameters(),
+            groups,
             lr=self.settings.learning_rate,
             weight_decay=self.settings.weight_decay,
             fused=True,
@@ -291,6 +303,8 @@ class CohortModule(LightningModule, ABC):
             stored = cast(Model, self._loaded_model).classifier.state_dict
             for name, values in self.prediction_network.state_dict().items():
                 values.copy_(stored[name])
+            if self.visits is not None and (visits := cast(Model, self._loaded_model).visits):
+                self.visits.weight.detach().copy_(visits.weight)
             checkpoint["state_dict"] = self.state_dict()
 
     @classmethod

@@ -4,16 +4,19 @@ A sampler yields one epoch's batches from random streams of that epoch, so a res
 """
 
 from collections.abc import Callable, Iterator
+from itertools import repeat
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from matchad.crossfit.data import TrainingData
+from matchad.crossfit.visits import VisitBatch
 from matchad.features.derive import matrix_columns
 from matchad.features.supervised import SupervisedStep, apply_steps
 from matchad.nn.augment import Augment
 from matchad.nn.objective import normalised
+from matchad.randomness import numpy_stream
 from matchad.settings.model import GraphSettings, MatchADSettings, SSLSettings
 
 
@@ -38,6 +41,8 @@ class GraphBatch(NamedTuple):
     withheld: Tensor
     """[n_members, size, 1]: those rows, and any copy of them later in the batch."""
     generator: torch.Generator
+    visits: VisitBatch | None = None
+    """People's visits, with labels that their edges must recover."""
 
 
 class SSLBatch(NamedTuple):
@@ -87,7 +92,7 @@ def half_labelled_batches(data: TrainingData, epoch: int) -> Iterator[GraphBatch
     generator = data.stream("batches", epoch)
     all_rows = torch.arange(len(data.cohort), device=data.context.device)
     half = model.batch_size // 2
-    n_labelled = min(half, max(1, int(data.folds.train_mask.sum(1).min()) // 2))
+    n_labelled = min(half, max(1, int(data.train_mask.sum(1).min()) // 2))
     labelled = [
         _without_replacement(all_rows[mask], n_labelled, model.steps, generator)
         for mask in data.train_mask
@@ -95,8 +100,19 @@ def half_labelled_batches(data: TrainingData, epoch: int) -> Iterator[GraphBatch
     others = _without_replacement(all_rows, min(half, len(all_rows)), model.steps, generator)
     rows = torch.cat([torch.stack(labelled), others.expand(len(labelled), -1, -1)], dim=2)
     generator = data.stream("steps", epoch)
-    for step_rows in rows.unbind(1):
-        yield _graph_batch(data, step_rows, n_labelled, generator)
+    for step_rows, visits in zip(rows.unbind(1), _visit_batches(data, epoch), strict=False):
+        yield _graph_batch(data, step_rows, n_labelled, generator)._replace(visits=visits)
+
+
+def _visit_batches(data: TrainingData, epoch: int) -> Iterator[VisitBatch | None]:
+    """Endless. The prior stands for the networks, which change while they train."""
+    if data.visits is None:
+        yield from repeat(None)
+        return
+    answers = data.visits.answers(data.y0, data.applicability)
+    rng = numpy_stream(data.settings.seed, f"visits {data.context.rank}", epoch)
+    while True:
+        yield data.visits.batch(answers, rng, data.y0)
 
 
 def ssl_batches(data: TrainingData, epoch: int) -> Iterator[SSLBatch]:

@@ -14,7 +14,9 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LambdaLR
 
 from matchad.crossfit.data import TrainingData
+from matchad.crossfit.folds import FINAL
 from matchad.crossfit.outputs import MemberOutputs, propagate_members
+from matchad.crossfit.visits import VisitBatch
 from matchad.inference.classifiers import GraphClassifier
 from matchad.nn.graph import KNNGraph, Propagation
 from matchad.nn.network import Autoencoder, Linear, in_mode
@@ -151,7 +153,7 @@ class MatchADModule(GraphModule):
 
     def __init__(self, **hyper_parameters: Any) -> None:
         super().__init__(**hyper_parameters)
-        self.term_weights["head"] = self.settings.head_weight
+        self.term_weights |= {"head": self.settings.head_weight, "visits": 1.0}
 
     def training_step(self, batch: GraphBatch | PretrainingBatch, batch_idx: int) -> None:
         if isinstance(batch, PretrainingBatch):
@@ -163,7 +165,8 @@ class MatchADModule(GraphModule):
         # 1. Embed.
         z, terms["autoencoder"] = self.reconstruct(self.autoencoder, batch.x, batch.x_corrupt)
 
-        # 2. Propagate over the batch's kNN graph, with the first n labels withheld.
+        # 2. Propagate over the batch's kNN graph, with the first n labels withheld,
+        # and along each person's visits.
         graph = self.graph(z)
         f = normalised(self.propagation(graph, y0 * ~batch.withheld, _BATCH_HOPS), floor=1e-4)
         log_p = self.head(z).log_softmax(-1)
@@ -171,6 +174,8 @@ class MatchADModule(GraphModule):
         terms["smoothness"] = smoothness(graph, f) / (len(graph.weights) / len(f))
         terms["head"] = cross_entropy(log_p[:, :n], y0[:, :n])
         terms["head"] = terms["head"] + cross_entropy(log_p[:, n:], y0[:, n:])
+        if batch.visits is not None:
+            terms["visits"] = self.visit_loss(batch.visits)
 
         # 3. Transport each stage onto the next, at a scale that the encoder cannot shrink.
         if self.hparams["ordered"]:
@@ -180,6 +185,21 @@ class MatchADModule(GraphModule):
 
         # 4. Descend on eq. 13.
         return self.descend(terms)
+
+    def visit_loss(self, batch: VisitBatch) -> Tensor:
+        """L_prop on the edges between visits: each diagnosis from no other, and from the others."""
+        assert self.visits is not None
+        graph = batch.graph
+        blind, _, informed = self.visits(batch.evidence, graph, batch.class_prior)
+        log_proba = blind + informed * graph.has_diagnosis[:, None]
+        truth = graph.labels.clamp_min(0).expand_as(batch.train_mask)[..., None]
+        total = -(log_proba.gather(2, truth)[..., 0] * batch.train_mask).sum(1)
+        return (total + self.visits.penalty()) / batch.train_mask.sum(1).clamp_min(1)
+
+    def on_train_epoch_end(self) -> None:
+        for name, values in self.visits.summary().items() if self.visits else ():
+            self.log_mean(f"visits/{name}", values[FINAL])
+        super().on_train_epoch_end()
 
     def reconstruct(
         self, network: Autoencoder, x: Tensor, x_corrupt: Tensor

@@ -8,6 +8,7 @@ from pytorch_lightning.trainer.states import TrainerFn
 from matchad.cohort.cohort import Cohort
 from matchad.crossfit.data import TrainingData
 from matchad.crossfit.folds import Folds
+from matchad.crossfit.visits import uses_visits
 from matchad.errors import InputError, listing
 from matchad.features.derive import find_ratios, matrix_columns
 from matchad.settings import FitSettings
@@ -56,6 +57,7 @@ def hyper_parameters_for(cohort: Cohort, settings: FitSettings, folds: Folds) ->
         "stages": [str(name) for name in cohort.stages.names],
         "ordered": cohort.stages.ordered,
         "seed": settings.seed,
+        "has_visits": uses_visits(cohort, settings.model),
     }
 
 

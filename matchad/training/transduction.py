@@ -8,10 +8,14 @@ import torch
 from torch import Tensor
 
 from matchad.crossfit.data import TrainingData
+from matchad.crossfit.follow_up import FollowUp, follow_up
 from matchad.crossfit.outputs import MemberOutputs
 from matchad.crossfit.postprocess import CrossFitResult, cross_fit_postprocessor
 from matchad.crossfit.results import FitResult, final_model, fit_result
+from matchad.crossfit.visits import VisitResult
 from matchad.inference.model import Model
+from matchad.notes import Note
+from matchad.scoring.postprocessor import CalibratedPrediction
 
 if TYPE_CHECKING:
     from matchad.training.base import CohortModule
@@ -44,9 +48,28 @@ class Transduction:
 
     @cached_property
     def cross_fitted(self) -> CrossFitResult:
-        """The calibrated predictions of every row."""
+        """The calibrated predictions of every row, from its own features."""
         proba = self.outputs.uncalibrated_proba
         return cross_fit_postprocessor(proba, self.data, self.module.settings)
+
+    @cached_property
+    def along_visits(self) -> VisitResult | None:
+        """The same from all of its person's visits, if the module propagates along them."""
+        visits = self.data.visits
+        if visits is None or self.module.visits is None:
+            return None
+        answers = visits.answers(self.outputs.uncalibrated_proba, self.data.applicability)
+        return visits.cross_fit(self.module.visits.weight, answers, self.module.settings)
+
+    @property
+    def predictions(self) -> CalibratedPrediction:
+        """What the fit gives out for every row."""
+        return (self.along_visits or self.cross_fitted).predictions
+
+    @cached_property
+    def follow_up(self) -> FollowUp | Note:
+        """What forecasts learn from, or why there are none."""
+        return follow_up(self.data, self.along_visits)
 
     @cached_property
     def model(self) -> Model:
@@ -56,9 +79,18 @@ class Transduction:
             self.outputs,
             classifier=self.module.classifier(),
             cross_fitted=self.cross_fitted,
+            visits=self.along_visits.model if self.along_visits else None,
+            follow_up=self.follow_up,
             hyper_parameters=dict(self.module.hparams),
         )
 
     def result(self) -> FitResult:
         """The predictions with their flags, scores and notes."""
-        return fit_result(self.data, self.outputs, self.cross_fitted.predictions, self.model)
+        return fit_result(
+            self.data,
+            self.outputs,
+            self.predictions,
+            self.model,
+            visits=self.along_visits,
+            follow_up=self.follow_up,
+        )

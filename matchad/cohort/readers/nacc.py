@@ -51,7 +51,7 @@ def kind_of(sheet: Sheet) -> str | None:
 
 
 def read_nacc(sheets: Sequence[Sheet], settings: ReadSettings, needed: Collection[str]) -> Table:
-    """One row per person, or per scan or visit. ``needed`` holds the columns of a trained model."""
+    """One row per visit or scan, or per person. ``needed`` holds the columns of a trained model."""
     study = Study(_entries(sheets), settings, Decoder(_SENTINELS), covariates=("NACCAGE", "SEX"))
     files = _files_to_read(study, sheets)
     if not files["visit"]:
@@ -64,6 +64,8 @@ def read_nacc(sheets: Sequence[Sheet], settings: ReadSettings, needed: Collectio
     samples = _read_samples(study, files["csf"][0]) if files["csf"] else None
 
     rows = visits if scans is None else _scans_with_visits(study, scans, visits)
+    if scans is not None and settings.visits != "first":
+        rows = _with_unscanned_visits(study, rows, visits)
     if samples is not None:
         _count_unmatched_ids(study, samples, visits, "CSF samples")
         near = _nearest(rows["person"], rows["date"], samples, settings.window)
@@ -74,7 +76,7 @@ def read_nacc(sheets: Sequence[Sheet], settings: ReadSettings, needed: Collectio
             "csf_unjoined", len(samples) - near["source"].nunique(), window=settings.window
         )
     rows = rows.sort_values(["person", "date", "number"], kind="stable")
-    if settings.visits == "all":
+    if settings.visits != "first":
         ids = rows["person"] + "_" + (rows.groupby("person").cumcount() + 1).astype("str")
     else:
         rows = _one_per_person(study, rows, by_scan=scans is not None)
@@ -82,7 +84,7 @@ def read_nacc(sheets: Sequence[Sheet], settings: ReadSettings, needed: Collectio
     meta = rows.filter([Role.LABEL, Role.SITE, Role.VISIT]).assign(
         id=ids, subject=rows["person"], time=_years_since_first_visit(rows, visits)
     )
-    table = study.table(meta, rows, settings.visits or "first")
+    table = study.table(meta, rows, settings.visits or "all")
     # A model knows a column that --keep added by its spelling in the training files.
     for entry, columns in Header(needed).locate(study.chosen.values()).items():
         if entry.name in table.frame and entry.name not in needed:
@@ -324,6 +326,13 @@ def _scans_with_visits(study: Study, scans: pd.DataFrame, visits: pd.DataFrame) 
         near["NACCAGE"] = near["NACCAGE"].where(seen, (far["NACCAGE"] + years).round())
     rows = near.drop(columns=scans.columns, errors="ignore").join(scans)
     return rows.assign(date=near["date"].fillna(scans["date"]), has_visit=seen)
+
+
+def _with_unscanned_visits(study: Study, rows: pd.DataFrame, visits: pd.DataFrame) -> pd.DataFrame:
+    """The scans' ``rows``, and the same people's other visits, whose diagnoses count too."""
+    others = visits[visits["person"].isin(rows["person"]) & ~visits.index.isin(rows["source"])]
+    study.account.count("unscanned_visits", len(others))
+    return pd.concat([rows, others], ignore_index=True)
 
 
 def _one_per_person(study: Study, rows: pd.DataFrame, by_scan: bool) -> pd.DataFrame:

@@ -56,14 +56,15 @@ def read_plain(
     blocks = {name: "mri" if name in scanned else block_of(name) for name in frame.columns}
     if sheets[0].path == EXAMPLE:  # its other columns are proteins in the CSF
         blocks = {name: "csf" if block == OTHER else block for name, block in blocks.items()}
+    timing = [name for name in people.timing if name in frame and name not in (*keep, *features)]
+    frame = frame.drop(columns=timing)
     outside = []
     if needed is None:
-        timing = [name for name in people.timing if name in frame and name not in keep]
         account.leave_out("visit_or_time", timing)
-        unscreened = frame.drop(columns=[*keep, *timing], errors="ignore")
+        unscreened = frame.drop(columns=keep, errors="ignore")
         screened = screen_by_name(unscreened, account, from_nacc="NACCID" in cells)
         outside = leave_out_other_blocks(blocks, settings.features, keep, account)
-        frame = frame.drop(columns=[*timing, *screened, *outside])
+        frame = frame.drop(columns=[*screened, *outside])
 
     # The codes of a column that is left out, or that new files lack, have nothing to mask.
     known = MissingCodes().plus(settings.missing if needed is None else (), cells.columns)

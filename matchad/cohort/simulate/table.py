@@ -27,6 +27,7 @@ _THICKNESSES = {
     "pericalcarine": (1.6, 0.0),
 }
 _CSF = {"abeta42": (950, -0.25), "ptau": (24, 0.22), "tau": (260, 0.18)}
+_SLOPES = _VOLUMES | _THICKNESSES | _CSF
 
 
 def simulate_table(subjects: int, seed: int, labelled: float) -> pd.DataFrame:
@@ -35,8 +36,7 @@ def simulate_table(subjects: int, seed: int, labelled: float) -> pd.DataFrame:
     All seeds draw from one population, so a model trained on one stages another.
     """
     rng = np.random.default_rng(seed)
-    ageing, head, cortex, disease = rng.normal(size=(4, subjects))
-    disease = 0.35 * ageing + 0.94 * disease
+    ageing, head, cortex, disease = _people(subjects, rng)
     male = rng.random(subjects) < 0.45
     head = 0.07 * head + 0.09 * male
 
@@ -45,9 +45,7 @@ def simulate_table(subjects: int, seed: int, labelled: float) -> pd.DataFrame:
     ) -> np.ndarray:
         return typical * np.exp(slope * disease + shared + rng.normal(0, noise, subjects))
 
-    clinical = (disease + rng.normal(0, 0.55, subjects)) / np.hypot(1, 0.55)
-    cuts = [NormalDist().inv_cdf(share) for share in np.cumsum(list(STAGES.values()))[:-1]]
-    stage = np.array(list(STAGES))[np.searchsorted(cuts, clinical)]
+    stage = _stages(disease + rng.normal(0, 0.55, subjects))
     e4 = rng.binomial(2, 1 / (1 + np.exp(1.4 - 0.5 * disease)))
     columns = {
         "id": [f"sim{seed}-{i + 1:06d}" for i in range(subjects)],
@@ -68,3 +66,50 @@ def simulate_table(subjects: int, seed: int, labelled: float) -> pd.DataFrame:
     for name, (typical, slope) in _CSF.items():
         columns[name] = np.where(has_csf, measure(typical, slope, 0.0, 0.3).round(1), np.nan)
     return pd.DataFrame(columns)
+
+
+def simulate_visits(subjects: int, seed: int, labelled: float) -> pd.DataFrame:
+    """The same measures at one to six visits about a year apart, where the ill decline faster.
+
+    About the ``labelled`` share of visits has a diagnosis. Some people have several, and some none.
+    """
+    first = simulate_table(subjects, seed, labelled=0).rename(columns={"id": "subject"})
+    disease = _people(subjects, np.random.default_rng(seed))[3]
+    rng = np.random.default_rng([seed, 1])
+    person = np.arange(subjects).repeat(rng.integers(1, 7, subjects))
+    n = len(person)
+    number = np.arange(n) - np.searchsorted(person, person)
+    years = number + (number > 0) * rng.uniform(-0.15, 0.15, n)
+    rate = np.exp(-2.2 + 0.5 * disease.clip(-2, 1.5) + rng.normal(0, 0.5, subjects))
+    decline = rate[person] * years
+
+    table = first.iloc[person].reset_index(drop=True)
+    for name in table.columns.drop(["subject", "label", "age", "sex", "education", "apoe"]):
+        slope = next((s for part, (_, s) in _SLOPES.items() if part in name), -0.015)
+        moved = table[name] * np.exp(slope * decline + rng.normal(0, 0.02, n))
+        table[name] = moved.round(3 if "thickness" in name else 1)
+    table[list(_CSF)] = table[list(_CSF)].where(pd.Series(number % 2 == 0), axis=0)
+    table["age"] = (table["age"] + years).round(1)
+
+    # Most of a clinician's error about a person lasts.
+    clinical = disease[person] + decline + rng.normal(0, 0.45, subjects)[person]
+    stage = _stages(clinical + rng.normal(0, 0.3, n))
+    share = labelled**0.5
+    is_labelled = (rng.random(subjects) < share)[person] & (rng.random(n) < share)
+    table["label"] = np.where(is_labelled, stage, "")
+    days = rng.integers(0, 3000, subjects)[person] + (365.25 * years).round()
+    dates = pd.Timestamp("2012-01-01") + pd.to_timedelta(days, "D")
+    table.insert(1, "visit", number + 1)
+    table.insert(2, "visit_date", dates.strftime("%Y-%m-%d"))
+    return table
+
+
+def _people(subjects: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """Each subject's ageing, head size, cortex and disease, as standard normal values."""
+    ageing, head, cortex, disease = rng.normal(size=(4, subjects))
+    return ageing, head, cortex, 0.35 * ageing + 0.94 * disease
+
+
+def _stages(clinical: np.ndarray) -> np.ndarray:
+    cuts = [NormalDist().inv_cdf(share) for share in np.cumsum(list(STAGES.values()))[:-1]]
+    return np.array(list(STAGES))[np.searchsorted(cuts, clinical / np.hypot(1, 0.55))]

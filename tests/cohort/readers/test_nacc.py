@@ -41,6 +41,12 @@ CSF = """
 """
 
 
+@pytest.fixture
+def prepare(prepare):
+    """One row a person, unless a test asks otherwise."""
+    return lambda files, *options: prepare(files, "--visits", "first", *options)
+
+
 def values(column):
     return [None if pd.isna(value) else value for value in column]
 

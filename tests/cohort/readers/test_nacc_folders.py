@@ -53,7 +53,7 @@ def test_scans_subcortical_and_whole_brain_volumes_are_read(prepare):
     scans = "NACCID,SCANDT,BRAINSEG,LEFTAMYGDALA,X3RD_VENTRICLE,RIGHT_THALAMUS_PROPER,NACCMVOL\n"
     table = prepare(VISITS | {"s.csv": scans + "A,2023-02-20,1100000,1400,900,6500,"}).table
     names = ["BRAINSEG", "LEFT_AMYGDALA", "3RD_VENTRICLE", "RIGHT_THALAMUS_PROPER"]
-    assert table.loc["A", names].tolist() == [1100000, 1400, 900, 6500]
+    assert table.loc["A_1", names].tolist() == [1100000, 1400, 900, 6500]
     spelled = [readable(name, "mri") for name in names]
     assert spelled == ["Brain volume", "Left amygdala", "Third ventricle", "Right thalamus"]
 
@@ -79,8 +79,8 @@ def test_files_that_only_share_a_date_are_skipped(prepare):
 def test_time_counts_from_the_first_visit_even_without_a_scan_there():
     visits = "NACCID,NACCVNUM,VISITDATE,NACCUDSD\nA,4,2023-01-15,3\nA,2,2021-01-15,1"
     rows = meta({"v.csv": visits, "s.csv": SCAN + "\nA,2025-01-15,3400"}, visits="all")
-    assert rows["visit"].tolist() == ["4", ""]
-    assert rows["time"].tolist() == pytest.approx([2, 4], abs=0.01)
+    assert rows["visit"].tolist() == ["2", "4", ""]
+    assert rows["time"].tolist() == pytest.approx([0, 2, 4], abs=0.01)
 
 
 def test_visits_without_a_number_are_ranked_and_the_first_is_the_earliest():
@@ -92,3 +92,11 @@ def test_visits_without_a_number_are_ranked_and_the_first_is_the_earliest():
     assert rows[["visit", "label"]].to_numpy().tolist() == [["1", "normal"], ["2", "mci"]]
     assert meta(files, visits="first", features="demographics")["visit"].tolist() == ["1"]
     assert meta(files, visits="first")["visit"].tolist() == ["2"]  # the one with CSF
+
+
+def test_by_default_a_scanned_persons_other_visits_are_kept_for_their_diagnoses():
+    files = {
+        "v.csv": "NACCID,VISITDATE,NACCUDSD\nA,2021-01-15,1\nA,2023-01-15,3\nB,2021-01-15,4",
+        "m.csv": "NACCID,MRIYR,MRIMO,MRIDY,NACCMVOL,HIPPOVOL\nA,2021,2,1,1,6.1",
+    }
+    assert meta(files)[["subject", "label"]].values.tolist() == [["A", "normal"], ["A", "mci"]]

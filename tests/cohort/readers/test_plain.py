@@ -228,7 +228,7 @@ def test_a_small_substudy_does_not_decide_what_is_kept():
         pd.DataFrame(rng.normal(size=(6, 4))).add_prefix("csf").assign(pet=[1, 2, *[np.nan] * 4])
     )
     cohort = read(table.join(extra))
-    assert cohort.features.reference.all() and "mmse" in cohort.schema.columns
+    assert cohort.features.reference(cohort.meta.subjects).all() and "mmse" in cohort.schema.columns
     assert cohort.account.left_out == {"as measured or varying in under 5 subjects": ["pet"]}
 
 

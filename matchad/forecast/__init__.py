@@ -1,0 +1,1 @@
+"""Forecasts of a person's later stage, from their visits so far."""

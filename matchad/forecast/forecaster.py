@@ -1,0 +1,117 @@
+"""A landmark model (van Houwelingen 2007): one regression over all pairs of visits."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from matchad.forecast.regression import Design, Regression
+from matchad.forecast.summaries import Summaries
+from matchad.nn.visit_graph import NONE
+
+
+class Forecast(NamedTuple):
+    """For each row, if the person is seen again."""
+
+    proba: np.ndarray
+    """[n, n_stages]"""
+    worse: np.ndarray
+    """[n]: the probability of a stage above the last diagnosis, or above the present stage."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scales:
+    """What puts the predictors of any cohort on one scale."""
+
+    severity_mean: float
+    severity_deviation: float
+    mean_stage: float
+    stage_has_weights: bool
+    """Whether each stage has its own weights of the features. Those of a rare one would leak."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forecaster:
+    """One regression for histories with a diagnosis, and one for those without."""
+
+    undiagnosed: Regression
+    diagnosed: Regression | None
+    """None if too few people had two diagnoses."""
+    scales: Scales
+    follow_up: float
+    """The years for which five or more people were followed up to a diagnosis."""
+
+    def __call__(self, known: Summaries, gap: np.ndarray, present: np.ndarray) -> Forecast:
+        """So many typical gaps ahead. ``present`` [n, n_stages] is each row's probabilities now."""
+        stages = np.arange(present.shape[1])
+        has_diagnosis = known.stage != NONE
+        present = np.where(has_diagnosis[:, None], known.stage[:, None] == stages, present)
+        proba = self.undiagnosed(design(known, gap, self.scales, diagnosed=False))
+        worse = np.zeros(len(gap))
+        for stage in stages:
+            # Without a diagnosis, each stage is taken for it in turn.
+            supposed = known._replace(
+                stage=np.full(len(gap), stage),
+                past_stages=np.where(has_diagnosis[:, None], known.past_stages, stages == stage),
+            )
+            later = proba
+            if self.diagnosed is not None:
+                later = self.diagnosed(design(supposed, gap, self.scales, diagnosed=True))
+                proba = np.where((known.stage == stage)[:, None], later, proba)
+            worse += present[:, stage] * later[:, stage + 1 :].sum(1)
+        return Forecast(proba, np.minimum(worse, proba[:, 1:].sum(1)))
+
+
+def design(known: Summaries, gap: np.ndarray, scales: Scales, *, diagnosed: bool) -> Design:
+    """The predictors. Each factor is the prior standard deviation of a weight."""
+    ahead = _log_gap(gap)
+    severity = (known.severity[:, None] - scales.severity_mean) / scales.severity_deviation
+    elapsed = np.log1p(known.time)[:, None] - 1
+    summaries = [
+        3 * ahead,
+        ahead**2,
+        2 * severity,
+        3 * known.severity_change[:, None] / scales.severity_deviation,
+        severity * ahead,
+        0.3 * severity**2,
+        elapsed,
+        0.5 * (known.time == 0)[:, None],
+        2 * (np.log1p(known.time + gap)[:, None] - 1.5),
+    ]
+    x = known.x.clip(-4, 4)
+    features = [x, known.change, 0.5 * x * ahead, 1.5 * (np.abs(x) - 0.8)]
+    if diagnosed:
+        last = _indicators(known)
+        since = _log_gap(gap + known.stage_age)
+        summaries += [
+            3 * last,
+            2 * last * since,
+            0.5 * last * severity,
+            0.5 * last * elapsed,
+            2 * known.past_stages,
+            0.5 * known.past_stages * since,
+        ]
+        features.append(x * (known.stage[:, None] - scales.mean_stage))
+    summary = np.hstack(summaries)
+    per_feature = x.shape[1] ** -0.5
+    own = 0.18 * per_feature * x * scales.stage_has_weights
+    return Design(
+        by_stage=np.c_[np.full(len(x), 4), 0.35 * summary, own],
+        ordinal=np.c_[0.5 * summary, 0.27 * per_feature * np.hstack(features)],
+    )
+
+
+def markov_design(known: Summaries, gap: np.ndarray) -> Design:
+    """The last diagnosis, if there is one, and the time since: what a Markov model knows."""
+    last = _indicators(known)
+    since = _log_gap(gap + known.stage_age)
+    by_stage = np.c_[np.full(len(gap), 4), 2 * since, 3 * last, 2 * last * since]
+    return Design(by_stage, np.zeros((len(gap), 0)))
+
+
+def _indicators(known: Summaries) -> np.ndarray:
+    return np.asarray(known.stage[:, None] == np.arange(known.past_stages.shape[1]))
+
+
+def _log_gap(gap: np.ndarray) -> np.ndarray:
+    return np.asarray(np.log(gap + 0.5)[:, None] - 1)
