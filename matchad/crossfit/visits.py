@@ -119,7 +119,10 @@ class VisitData:
         history = self.history.take(rows)
         proba, applicability = answers
         return VisitBatch(
-            Evidence(proba[rows].to(like), applicability.discount[rows, 0].to(like)),
+            Evidence(
+                proba[rows].to(like),
+                applicability.take(torch.from_numpy(rows)).measured_share.to(like),
+            ),
             self._like_those_to_stage(visit_graph(history), history, rng).to(like.device),
             self.folds.train_mask[:, rows].to(like.device),
             self.class_prior.to(like),
@@ -173,7 +176,7 @@ class VisitData:
             blind=alone,
             withheld=withheld,
             has_diagnosis=has_diagnosis.numpy(),
-            evidence=Evidence(proba, applicability.discount[:, 0]),
+            evidence=Evidence(proba, applicability.measured_share),
             model=model,
         )
 

@@ -28,10 +28,14 @@ class Applicability(NamedTuple):
         return cls(torch.zeros(n), torch.zeros(n))
 
     @property
+    def measured_share(self) -> Tensor:
+        """Of the features' importance, the share that the row has. It is never quite 0."""
+        return (1 - self.missing_share.double()).clamp_min(0.01)
+
+    @property
     def discount(self) -> Tensor:
         """[..., 1]: the power to which each row's likelihood is raised, from 0 to 1."""
-        measured = (1 - self.missing_share.double()).clamp_min(0.01)
-        return (measured / self.novelty.clamp_min(1))[..., None]
+        return (self.measured_share / self.novelty.clamp_min(1))[..., None]
 
     @property
     def is_unlike_labelled(self) -> Tensor:

@@ -15,7 +15,7 @@ MIN_FOLLOWED = 20
 _VISITS_BACK = (1, 2, 3, 4, 5, 6, 8, 12, 24)
 _MAX_PAIRS = 5000
 _MAX_CELLS = 2**19
-_FAR_GAPS = 7
+_FAR_GAPS = 5
 
 
 @dataclass(frozen=True, kw_only=True)

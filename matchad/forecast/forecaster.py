@@ -69,17 +69,15 @@ def design(known: Summaries, gap: np.ndarray, scales: Scales, *, diagnosed: bool
     elapsed = np.log1p(known.time)[:, None] - 1
     summaries = [
         3 * ahead,
-        ahead**2,
         2 * severity,
         3 * known.severity_change[:, None] / scales.severity_deviation,
         severity * ahead,
-        0.3 * severity**2,
         elapsed,
         0.5 * (known.time == 0)[:, None],
         2 * (np.log1p(known.time + gap)[:, None] - 1.5),
     ]
     x = known.x.clip(-4, 4)
-    features = [x, known.change, 0.5 * x * ahead, 1.5 * (np.abs(x) - 0.8)]
+    features = [x, known.change, 1.5 * (np.abs(x) - 0.8)]
     if diagnosed:
         last = _indicators(known)
         since = _log_gap(gap + known.stage_age)
@@ -88,7 +86,7 @@ def design(known: Summaries, gap: np.ndarray, scales: Scales, *, diagnosed: bool
             2 * last * since,
             0.5 * last * severity,
             0.5 * last * elapsed,
-            2 * known.past_stages,
+            3 * known.past_stages,
             0.5 * known.past_stages * since,
         ]
         features.append(x * (known.stage[:, None] - scales.mean_stage))
@@ -96,8 +94,8 @@ def design(known: Summaries, gap: np.ndarray, scales: Scales, *, diagnosed: bool
     per_feature = x.shape[1] ** -0.5
     own = 0.18 * per_feature * x * scales.stage_has_weights
     return Design(
-        by_stage=np.c_[np.full(len(x), 4), 0.35 * summary, own],
-        ordinal=np.c_[0.5 * summary, 0.27 * per_feature * np.hstack(features)],
+        by_stage=np.c_[np.full(len(x), 4), 0.3 * summary, own],
+        ordinal=np.c_[0.35 * summary, 0.27 * per_feature * np.hstack(features)],
     )
 
 

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 from matchad.nn.visit_graph import NONE, History
 
 _MEMORY = 8  # visits, and diagnoses
-_FADING = 2.5  # in typical gaps between visits
+_FADING = 2  # in typical gaps between visits
 
 
 class Observations(NamedTuple):

@@ -101,7 +101,7 @@ class Model:
             x=torch.cat([chunk.x for chunk in chunks]).numpy(),
             is_missing=torch.cat([chunk.is_missing for chunk in chunks]).numpy(),
             proba=proba.numpy(),
-            reliability=rows.discount[:, 0].numpy(),
+            reliability=rows.measured_share.numpy(),
         )
 
     def _predict(

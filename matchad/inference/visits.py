@@ -56,10 +56,10 @@ def propagate(
     """One member's answers from each person's features, and its probabilities given diagnoses."""
     proba, rows = answers
     layer = VisitPropagation(1, proba.shape[1], ordered=ordered)
-    evidence = Evidence(proba.double(), rows.discount[:, 0])
+    evidence = Evidence(proba.double(), rows.measured_share)
     blind, reliability, informed = layer(evidence, graph, class_prior[None], weight.double())
     # What a visit lacks, its neighbours may make up for.
-    missing_share = (1 - reliability[0] * rows.novelty.clamp_min(1)).clamp_min(0)
+    missing_share = (1 - reliability[0]).clamp_min(0)
     return (blind[0].exp(), Applicability(missing_share, rows.novelty)), informed[0].exp()
 
 

@@ -26,7 +26,7 @@ class Evidence(NamedTuple):
     proba: Tensor
     """[n, n_stages]"""
     reliability: Tensor
-    """[n]: from 1 for a complete and typical row, down to 0."""
+    """[n]: from 1 for a complete row, down to 0 for one that lacks all that matters."""
 
 
 class Propagated(NamedTuple):
