@@ -9,7 +9,7 @@ import pandas as pd
 
 from matchad.cohort.missing_codes import MissingCodes
 from matchad.cohort.names import DICTIONARY, usual
-from matchad.cohort.values import normalise_values, read_numbers
+from matchad.cohort.values import is_filled, normalise_values, read_numbers
 from matchad.notes import Account
 
 
@@ -137,9 +137,7 @@ def number_subjects(names: pd.Series) -> np.ndarray:
     codes, distinct = pd.factorize(names)
     spelled = pd.Series(distinct).astype("str").str.strip().str.lower()
     spelled = spelled.str.replace(r"([a-z])[ _-]([0-9])", r"\1\2", regex=True)
-    # Only short text can be a word for a missing value.
-    short = spelled[spelled.str.len() <= 4]
-    spelled = spelled.mask(normalise_values(short).isna().reindex(spelled.index, fill_value=False))
+    spelled = spelled.where(is_filled(spelled))
     numbers = np.append(pd.factorize(spelled)[0], -1)[codes]
     numbers[numbers < 0] = numbers.max(initial=-1) + 1 + np.arange((numbers < 0).sum())
     return np.asarray(pd.factorize(numbers)[0])

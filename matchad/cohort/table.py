@@ -11,7 +11,7 @@ from matchad.cohort.meta import Role, Visits, number_subjects, row_keys
 from matchad.cohort.missing_codes import MissingCodes
 from matchad.cohort.names import block_of
 from matchad.cohort.stages import UNLABELLED, Label, Stages, read_stages
-from matchad.cohort.values import CellError, normalise_values
+from matchad.cohort.values import CellError, is_filled, normalise_values
 from matchad.cohort.visits.timeline import visit_order
 from matchad.cohort.visits.times import since_first
 from matchad.errors import InputError
@@ -86,7 +86,7 @@ class Table:
         """Marks the rows whose subject is known."""
         if not self.subjects_given or Role.SUBJECT not in self.meta:
             return np.full(len(self.meta), self.subjects_given)
-        return normalise_values(self.meta[Role.SUBJECT]).notna().to_numpy()
+        return is_filled(self.meta[Role.SUBJECT]).to_numpy()
 
     @property
     def visit_order(self) -> np.ndarray:

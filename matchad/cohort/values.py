@@ -75,6 +75,11 @@ def normalise_values(column: pd.Series, minus: bool = False) -> pd.Series:
     return pd.Series(spelled[codes], index=column.index, dtype="str")
 
 
+def is_filled(column: pd.Series) -> pd.Series:
+    """Marks the cells that are not missing. On many distinct values it beats normalising them."""
+    return column.notna() & ~column.astype("str").str.strip().str.lower().isin(_MISSING)
+
+
 def number(name: str) -> float | None:
     """The number that a normalised value spells, if it spells one."""
     try:

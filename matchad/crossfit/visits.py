@@ -23,7 +23,7 @@ from matchad.scoring.fitting import fit_decision, fit_postprocessor
 from matchad.scoring.postprocessor import CalibratedPrediction, Postprocessor
 from matchad.settings.model import DecisionSettings, MatchADSettings, ModelSettings
 
-_BATCH_ROWS = 1024
+_BATCH_ROWS = 768
 _BATCH_VISITS = 24  # of one person
 _MIN_SUBJECTS_FOR_SETS = 20
 

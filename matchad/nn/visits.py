@@ -49,16 +49,16 @@ def _priors(n_stages: int, ordered: bool) -> dict[str, tuple[Tensor, float]]:
     # Unordered classes have no residual, so only the transitions carry a diagnosis.
     staying = torch.eye(n_stages) * (0 if ordered else 2)
     return {
-        "log_neighbour_weight": (torch.tensor([-1.0, -1.0]), 0.5),
-        "log_pooling_time": (torch.tensor([1.5]), 0.5),
+        "log_neighbour_weight": (torch.tensor([-1.0, -1.0]), 1),
+        "log_pooling_time": (torch.tensor([1.5]), 1),
         "log_inverse_temperature": (torch.zeros(2), 10),
-        "bias": (torch.zeros(2, n_stages), 8),
-        "severity_by_time": (torch.zeros(2), 5),
+        "bias": (torch.zeros(2, n_stages), 12),
+        "severity_by_time": (torch.zeros(2), 8),
         "stage_by_time": (torch.zeros(2, n_stages), 3),
-        "residual_shares": (torch.tensor([0.7, 0.7]), 0.5),
-        "log_residual_time": (torch.tensor([1.5]), 0.5),
-        "transitions": (torch.stack([staying, staying]), 2),
-        "log_transition_time": (torch.tensor([2.5]), 0.5),
+        "residual_shares": (torch.tensor([0.7, 0.7]), 1),
+        "log_residual_time": (torch.tensor([1.5]), 1),
+        "transitions": (torch.stack([staying, staying]), 3),
+        "log_transition_time": (torch.tensor([2.5]), 1),
         "recovery": (torch.zeros(1), 1),
         "staying": (torch.zeros(1), 1),
     }
@@ -121,8 +121,7 @@ class VisitPropagation(nn.Module):
         log_prior = class_prior.log()[:, None]
         graph = graph._replace(time=graph.time.to(evidence.proba))
         blind, reliability = self._pool(weights, evidence, graph, log_prior)
-        discounted = (log_prior + reliability[..., None] * (blind - log_prior)).log_softmax(-1)
-        conditioned = _condition(weights, discounted, graph) if self.ordered else discounted
+        conditioned = _condition(weights, blind, graph) if self.ordered else blind
         return Propagated(blind, reliability, self._transit(weights, conditioned, graph))
 
     def _pool(

@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from matchad import InputError, MatchAD, evaluate
 from matchad.cohort.arrays import cohort_of
 from matchad.settings import FitSettings
+from matchad.training.base import CohortModule
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.fit import fit, module_for
 from matchad.training.trainer import run_trainer
@@ -186,3 +187,22 @@ def test_an_evaluation_hides_visits_and_compares_carrying_forward(followed):
     assert carried["stage"].tolist() == y[np.where(rows % 5, rows - 1, rows + 1)].tolist()
     with pytest.raises(InputError, match="several diagnosed visits"):
         evaluate(x, np.where(years == 0, y, -1), protocols=["visits"], **options)
+
+
+def test_an_interrupted_run_resumes_to_the_same_model_which_lightning_loads(cli, monkeypatch):
+    def interrupt(self, trainer, *_):
+        if trainer.current_epoch == 1:
+            raise KeyboardInterrupt
+
+    assert cli("simulate", "--visits", "--subjects", 60, "--labelled", 0.7).code == 0
+    assert cli("train", "simulated", "--out", "whole").code == 0
+    with monkeypatch.context() as patch:
+        patch.setattr("matchad.cli.progress.Progress.on_train_epoch_start", interrupt)
+        assert cli("train", "simulated", "--out", "broken").code == 130
+    assert cli("train", "--resume", "broken").code == 0
+    assert Path("broken/predictions.csv").read_text() == Path("whole/predictions.csv").read_text()
+    saved, trained = (
+        CohortModule.load_from_checkpoint(f"whole/{n}.ckpt") for n in ("model", "last")
+    )
+    assert torch.equal(saved.visits.weight[0], trained.visits.weight[-1])
+    assert not torch.equal(saved.visits.weight[0], saved.visits.start)

@@ -21,6 +21,16 @@ def test_a_stored_model_gives_its_stored_predictions(cli, version, method):
     pd.testing.assert_frame_equal(pd.read_csv("predictions.csv")[stored.columns], stored, atol=1e-6)
 
 
+@pytest.mark.parametrize("version", range(2, VERSION + 1))
+@pytest.mark.parametrize("command", ["predict", "forecast"])
+def test_a_stored_model_of_visits_gives_its_stored_answers(cli, version, command):
+    folder = MODELS / str(version)
+    Path("model.ckpt").write_bytes(gzip.decompress((folder / "visits.ckpt.gz").read_bytes()))
+    assert cli(command, "model.ckpt", folder / "new_visits.csv", "--out", "out.csv").code == 0
+    stored = pd.read_csv(folder / f"visits_{command}.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv")[stored.columns], stored, atol=1e-6)
+
+
 @pytest.mark.parametrize("method", ["matchad", "paper", "dssl"])
 def test_a_model_of_format_1_is_saved_again_whole_and_can_be_refitted(xy, method):
     folder = MODELS / "1"
@@ -37,7 +47,9 @@ def test_a_model_of_format_1_is_saved_again_whole_and_can_be_refitted(xy, method
 
 def key_paths(value, path=""):
     """The dotted path of every entry. Lists of steps go by kind, and users' names are cut off."""
-    if path.endswith(("state_dict", "categories", "value_ranges", "assays", "settings", "reading")):
+    if path.endswith(
+        ("state_dict", "categories", "value_ranges", "binary", "assays", "settings", "reading")
+    ):
         return {path}
     if isinstance(value, dict):
         path += f"[{value['kind']}]" if "kind" in value else ""
@@ -47,12 +59,15 @@ def key_paths(value, path=""):
     return {path}
 
 
-def test_the_files_keys_are_those_of_its_format(xy):
+def test_the_files_keys_are_those_of_its_format(xy, followed):
     """A change here is a new format, and takes a migration."""
     found = set()
     for method in "matchad", "dssl":
         MatchAD(method, settings={"rounds": 1, "steps": 1}).fit(*xy).save("model.ckpt")
         found |= key_paths(torch.load("model.ckpt", weights_only=True))
+    x, y, people, years = followed(30)
+    MatchAD(settings={"rounds": 1, "steps": 1}).fit(x, y, people, times=years).save("model.ckpt")
+    found |= key_paths(torch.load("model.ckpt", weights_only=True))
     assert sorted(found) == (MODELS / f"{VERSION}/keys.txt").read_text().split()
 
 

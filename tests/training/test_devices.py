@@ -63,6 +63,13 @@ def test_train_keeps_the_rules(cli, table, fake_gpu, monkeypatch, method):
     assert result.code == 0 and "on the GPU" in result.out and device.calls > 1000
 
 
+def test_train_on_visits_keeps_the_rules(cli, fake_gpu):
+    assert cli("simulate", "--visits", "--subjects", 80, "--labelled", 0.7).code == 0
+    with fake_gpu():
+        result = cli("train", "simulated", report=True)
+    assert result.code == 0 and "on the GPU" in result.out and "Held-out forecasts" in result.out
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_step_reads_nothing_back(data_for, fake_gpu, method):
     reads = []

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.values import CellError, normalise_values
+from matchad.cohort.values import CellError, is_filled
 
 _FORMATS = [
     *(f"%Y{mark}%m{mark}%d" for mark in ("-", "/", ".", "")),
@@ -34,7 +34,7 @@ def read_dates(column: pd.Series, order: str | None = None) -> pd.Series:
     With any other ``order``, an error says that the user can give one.
     """
     text = column.str.strip().str.replace(r"[ T]\d\d?:.*$", "", regex=True)
-    text = text.where(normalise_values(text).notna() & ~text.isin(["-4", "-1"]))
+    text = text.where(is_filled(text) & ~text.isin(["-4", "-1"]))
     text = text.mask(text.str.contains(_PLACEHOLDER))
     text = text.mask(text.str.fullmatch(r"\d{7}"), "0" + text)  # a spreadsheet dropped the zero
     codes, cells = pd.factorize(text)

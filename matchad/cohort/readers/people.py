@@ -11,7 +11,7 @@ from matchad.cohort.readers import redcap
 from matchad.cohort.readers.pairing import Part
 from matchad.cohort.readers.roles import read_roles
 from matchad.cohort.subject_keys import id_endings
-from matchad.cohort.values import normalise_values
+from matchad.cohort.values import is_filled
 from matchad.cohort.visits.timeline import read_timeline, visit_columns
 from matchad.cohort.visits.traits import find_traits, with_ages_advanced, with_traits_held
 from matchad.notes import Account
@@ -59,7 +59,7 @@ def read_people(
     if training and not traits:
         at_enrolment = redcap.at_enrolment(cells, subjects, roles.get(Role.LABEL))
         traits = find_traits(cells.drop(columns=keys), subjects, at_enrolment)
-    is_entered = pd.DataFrame({name: normalise_values(cells[name]).notna() for name in traits})
+    is_entered = pd.DataFrame({name: is_filled(cells[name]) for name in traits})
     cells = with_traits_held(cells, subjects, traits)
     account.count_by("traits", {n: (~is_entered[n] & (cells[n] != "")).sum() for n in traits})
     if Role.SITE in roles:

@@ -13,7 +13,7 @@ from matchad.cohort.subject_keys import (
     subjects_in,
     usual_pattern,
 )
-from matchad.cohort.values import normalise_values
+from matchad.cohort.values import is_filled
 from matchad.errors import InputError, listing
 from matchad.notes import Account
 from matchad.settings import ReadSettings
@@ -104,7 +104,7 @@ def read_roles(
             how = ", which holds for the rows below it"
         found["subject"] = subjects_in(found["subject"], pattern)
         sources["subject"] += " less its visit" * bool(pattern) + how
-        blank = normalise_values(found["subject"]).isna()
+        blank = ~is_filled(found["subject"])
         account.count("no_subject", blank.sum(), column=roles["subject"])
     if "subject" not in found or number_subjects(found["subject"]).max() + 1 == len(found):
         sources["subject"] = "one per row (if people repeat, give --subject)"

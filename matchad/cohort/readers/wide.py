@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from matchad.cohort.names import DICTIONARY, bare, fold, match, spaced, usual
-from matchad.cohort.values import normalise_values
+from matchad.cohort.values import is_filled, normalise_values
 from matchad.cohort.visits.codes import read_code
 from matchad.cohort.visits.column_names import VisitColumn, split_visit
 from matchad.notes import Account
@@ -83,7 +83,7 @@ def to_long(
     long = pd.concat(rows).iloc[order].fillna("")
     is_seen = pd.Series(False, long.index)
     for measure in layout:
-        is_seen |= normalise_values(long[measure]).notna().to_numpy()
+        is_seen |= is_filled(long[measure]).to_numpy()
     is_first = np.arange(len(long)) % len(visits) == 0
     is_unseen_person = np.bincount(person[order], is_seen)[person[order]] == 0
     is_kept = is_seen.to_numpy() | (is_first & is_unseen_person)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from matchad.cohort.missing_codes import MissingCodes
 from matchad.cohort.names import DICTIONARY, usual
-from matchad.cohort.values import CellError, normalise_values
+from matchad.cohort.values import CellError, is_filled
 from matchad.cohort.visits.codes import PER_YEAR, read_codes
 from matchad.cohort.visits.times import (
     Times,
@@ -210,11 +210,11 @@ def _are_dates(names: pd.Series) -> bool:
 def _tells_visits_apart(column: pd.Series, subjects: np.ndarray) -> bool:
     """Whether most of a subject's rows have a value, and differ in it."""
     is_repeated = np.bincount(subjects)[subjects] > 1
-    rows = pd.DataFrame({"subject": subjects, "value": normalise_values(column).to_numpy()})
+    rows = pd.DataFrame({"subject": subjects, "value": column.where(is_filled(column)).array})
     rows = rows[is_repeated].dropna()
     n_later = rows["subject"].duplicated().sum()
-    is_filled = len(rows) >= is_repeated.sum() / 2
-    return bool(is_filled and n_later and rows.duplicated().sum() <= 0.2 * n_later)
+    has_most = len(rows) >= is_repeated.sum() / 2
+    return bool(has_most and n_later and rows.duplicated().sum() <= 0.2 * n_later)
 
 
 def _contradicts_codes(years: pd.Series, visit: pd.Series, subjects: np.ndarray) -> np.ndarray:

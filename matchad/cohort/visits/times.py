@@ -9,7 +9,7 @@ import pandas as pd
 from matchad.cohort.missing_codes import MissingCodes
 from matchad.cohort.names import DICTIONARY, bare, spaced, usual
 from matchad.cohort.readers.dates import assemble_dates, read_dates
-from matchad.cohort.values import CellError, normalise_values, read_numbers
+from matchad.cohort.values import CellError, is_filled, normalise_values, read_numbers
 from matchad.cohort.visits.codes import PER_YEAR, read_codes
 
 _WORDS = DICTIONARY["visits"]
@@ -76,10 +76,11 @@ def read_times(
     Failing both, the unit is told from how the column moves with one of the ``references``, such as
     age, which are in years.
     """
-    spelled = normalise_values(column)
+    is_word = column.str.contains("[A-Za-z]")
+    spelled = normalise_values(column if codes.entries else column.where(is_word))
     cells = column.mask(codes.in_text(column, spelled, is_numeric=True), "")
     text = cells.str.strip().str.removeprefix("ses-")
-    filled = text[normalise_values(text).notna()]
+    filled = text[is_filled(text)]
     if filled.head(200).str.fullmatch(_WORDS["date_cell"]).mean() > 0.5:
         dates = read_dates(text.mask(text.str.fullmatch(r"-?9+|-\d"), ""), order=unit or "unknown")
         return Times((dates - pd.Timestamp(1970, 1, 1)).dt.days / PER_YEAR["days"], "dates")
@@ -122,7 +123,7 @@ def since_first(times: pd.Series, subjects: np.ndarray) -> pd.Series:
 
 
 def _has_codes(cells: pd.Series) -> bool:
-    return bool(read_codes(cells[normalise_values(cells).notna()])["order"].notna().all())
+    return bool(read_codes(cells[is_filled(cells)])["order"].notna().all())
 
 
 def _told_unit(values: pd.Series, subjects: np.ndarray, references: list[pd.Series]) -> str | None:

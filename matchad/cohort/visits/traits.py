@@ -8,7 +8,7 @@ import pandas as pd
 
 from matchad.cohort.names import DICTIONARY, block_of, spaced, usual
 from matchad.cohort.screening import site_columns
-from matchad.cohort.values import normalise_values, read_numbers
+from matchad.cohort.values import is_filled, read_numbers
 from matchad.settings import OTHER
 
 
@@ -25,9 +25,9 @@ def find_traits(cells: pd.DataFrame, subjects: np.ndarray, at_enrolment: np.ndar
         is_named = name in named or block_of(name) == "demographics"
         is_named |= bool(re.search(DICTIONARY["visits"]["trait"], spaced(name)))
         if is_named or (at_enrolment.any() and block_of(name) == OTHER):
-            is_filled = normalise_values(cells[name]).notna().to_numpy()
-            is_once = np.bincount(subjects, is_filled).max() == 1
-            if is_once and (is_named or at_enrolment[is_filled].all()):
+            is_entered = is_filled(cells[name]).to_numpy()
+            is_once = np.bincount(subjects, is_entered).max() == 1
+            if is_once and (is_named or at_enrolment[is_entered].all()):
                 traits.append(name)
     return traits
 
@@ -38,7 +38,7 @@ def with_traits_held(
     """``cells`` with each gap in the ``traits`` filled from the same subject's other rows."""
     held = {}
     for name in traits:
-        entered = cells[name].where(normalise_values(cells[name]).notna())
+        entered = cells[name].where(is_filled(cells[name]))
         held[name] = entered.fillna(entered.groupby(subjects).transform("first")).fillna("")
     return cells.assign(**held)
 
