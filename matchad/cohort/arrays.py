@@ -107,6 +107,8 @@ def _visits(
     times: pd.Series | None,
     settings: ReadSettings,
     account: Account,
+    *,
+    strict: bool = True,
 ) -> tuple[dict[str, pd.Series], list[str], ReadSettings]:
     """The roles ``visit`` and ``time`` where subjects repeat, and the columns that told them.
 
@@ -121,7 +123,7 @@ def _visits(
         cells = cells.assign(**{_TIMES: as_years(times)})
         used = settings.model_copy(update={"time": _TIMES, "time_unit": "years"})
     timeline = read_timeline(
-        cells, people, endings=None, settings=used, strict=True, account=account
+        cells, people, endings=None, settings=used, strict=strict, account=account
     )
     assert timeline is not None
     roles = {Role.VISIT.value: pd.Series(timeline.visits)}
@@ -143,7 +145,7 @@ def new_visits(
     settings = (
         ReadSettings(time=reading.time, time_unit=reading.time_unit) if has_time else ReadSettings()
     )
-    roles = _visits(frame, subjects, when, settings, Account())[0]
+    roles = _visits(frame, subjects, when, settings, Account(), strict=False)[0]
     table = Table.of(
         frame.iloc[:, :0], subjects, order=(), settings=None, subject=subjects, **roles
     )

@@ -109,7 +109,9 @@ class Table:
             names=self.meta[Role.VISIT].to_numpy(),
             people=people,
             order=self.visit_order,
-            years=years.to_numpy(float) if years is not None and years.max() > 0 else None,
+            years=years.to_numpy(float)
+            if years is not None and people.max() + 1 < len(people)
+            else None,
         )
 
     @property

@@ -25,6 +25,8 @@ class Pairs:
     known: Summaries
     start: np.ndarray
     """The row of the visit."""
+    present: np.ndarray
+    """[n, n_stages]: that visit's probabilities."""
     people: np.ndarray
     gap: np.ndarray
     stage: np.ndarray
@@ -35,6 +37,7 @@ class Pairs:
         return Pairs(
             known=self.known.take(rows),
             start=self.start[rows],
+            present=self.present[rows],
             people=self.people[rows],
             gap=self.gap[rows],
             stage=self.stage[rows],
@@ -75,6 +78,7 @@ def pair_visits(
     return Pairs(
         known=summarise(seen, history, starts).take(position),
         start=start[pairs],
+        present=seen.proba[start[pairs]],
         people=history.people[start[pairs]],
         gap=gap[pairs],
         stage=history.labels[end[pairs]],
@@ -106,5 +110,6 @@ def fit_forecaster(pairs: Pairs, typical_gap: float, *, with_diagnoses: bool) ->
         undiagnosed=regressions[0],
         diagnosed=regressions[1] if with_diagnoses else None,
         scales=scales,
+        shortest_gap=float(f"{np.quantile(pairs.gap, 0.01):.1g}"),
         follow_up=round(float(np.sort(longest)[-MIN_SUBJECTS:][0]), 1),
     )

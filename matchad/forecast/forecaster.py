@@ -1,5 +1,6 @@
 """A landmark model (van Houwelingen 2007): one regression over all pairs of visits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +9,9 @@ import numpy as np
 from matchad.forecast.regression import Design, Regression
 from matchad.forecast.summaries import Summaries
 from matchad.nn.visit_graph import NONE
+
+Update = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+"""From probabilities, an earlier diagnosis and the time since, to the probabilities given it."""
 
 
 class Forecast(NamedTuple):
@@ -40,13 +44,25 @@ class Forecaster:
     scales: Scales
     follow_up: float
     """The years for which five or more people were followed up to a diagnosis."""
+    shortest_gap: float
+    """Nearly all pairs in training lay at least so many typical gaps apart."""
 
-    def __call__(self, known: Summaries, gap: np.ndarray, present: np.ndarray) -> Forecast:
-        """So many typical gaps ahead. ``present`` [n, n_stages] is each row's probabilities now."""
+    def __call__(
+        self, known: Summaries, gap: np.ndarray, present: np.ndarray, update: Update | None = None
+    ) -> Forecast:
+        """So many typical gaps ahead. ``present`` [n, n_stages] is each row's probabilities now.
+
+        Without a regression for diagnoses, ``update`` tells what they add.
+        """
         stages = np.arange(present.shape[1])
         has_diagnosis = known.stage != NONE
-        present = np.where(has_diagnosis[:, None], known.stage[:, None] == stages, present)
-        proba = self.undiagnosed(design(known, gap, self.scales, diagnosed=False))
+        last = known.stage[:, None] == stages
+        present = np.where((has_diagnosis & (known.stage_age == 0))[:, None], last, present)
+        # Over a shorter time than training saw, a forecast moves away from the present.
+        reached = (gap / self.shortest_gap).clip(max=1)
+        gap = gap.clip(self.shortest_gap)
+        blind = self.undiagnosed(design(known, gap, self.scales, diagnosed=False))
+        proba = blind
         worse = np.zeros(len(gap))
         for stage in stages:
             # Without a diagnosis, each stage is taken for it in turn.
@@ -54,12 +70,17 @@ class Forecaster:
                 stage=np.full(len(gap), stage),
                 past_stages=np.where(has_diagnosis[:, None], known.past_stages, stages == stage),
             )
-            later = proba
+            later = blind
             if self.diagnosed is not None:
                 later = self.diagnosed(design(supposed, gap, self.scales, diagnosed=True))
-                proba = np.where((known.stage == stage)[:, None], later, proba)
-            worse += present[:, stage] * later[:, stage + 1 :].sum(1)
-        return Forecast(proba, np.minimum(worse, proba[:, 1:].sum(1)))
+            elif update is not None:
+                later = update(blind, supposed.stage, gap + known.stage_age)
+            proba = np.where(last[:, stage, None], later, proba)
+            worse += reached * present[:, stage] * later[:, stage + 1 :].sum(1)
+        proba = present + reached[:, None] * (proba - present)
+        is_above = stages > np.where(has_diagnosis, known.stage, 0)[:, None]
+        above = (proba * is_above).sum(1)
+        return Forecast(proba, np.where(has_diagnosis, above, np.minimum(worse, above)))
 
 
 def design(known: Summaries, gap: np.ndarray, scales: Scales, *, diagnosed: bool) -> Design:

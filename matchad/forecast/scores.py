@@ -63,7 +63,7 @@ def score_forecasts(
         forecaster = fit_forecaster(pairs.take(~test), typical_gap, with_diagnoses=with_diagnoses)
         for i, (known, rows) in enumerate(kinds.values()):
             gap = pairs.gap[test]
-            proba[i, test] = forecaster(known.take(test), gap, proba[i, test]).proba
+            proba[i, test] = forecaster(known.take(test), gap, pairs.present[test]).proba
             own = pairs.take(rows & ~test)
             design = markov_design(known.take(rows & ~test), own.gap)
             chain = fit_regression(design, own.stage, np.ones(len(own.gap)), len(stages))
@@ -83,7 +83,8 @@ def _scores(
     is_below = pairs.stage[:, None] <= stages
     errors = np.stack([np.square(p.cumsum(1) - is_below).sum(1) for p in (proba, markov)], axis=1)
     sums = Bootstrap(pairs.people, np.random.default_rng(0)).sums(pairs.people, errors)
-    skill = 1 - sums[:, 0] / sums[:, 1].clip(1e-12)
+    # Where hardly anyone changes stage, both errors are near 0, and their ratio says nothing.
+    skill = (sums[:, 1] - sums[:, 0]) / sums[:, 1].clip(0.02 * len(errors))
     at_risk = np.flatnonzero((last != NONE) & (last < stages[-1]))
     worse = (proba * (stages > last[:, None])).sum(1)
     n_groups = min(_N_RISK_GROUPS, len(at_risk) // _MIN_PAIRS_A_GROUP)

@@ -1,14 +1,19 @@
 """Forecasts for new people from a saved model, as a table."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
+import torch
 
 from matchad.cohort.meta import Visits
 from matchad.errors import InputError
 from matchad.forecast.forecaster import Forecaster
 from matchad.forecast.summaries import summarise
 from matchad.inference.model import Model
-from matchad.inference.visits import history_of
+from matchad.inference.visits import VisitModel, history_of
+from matchad.nn.visit_graph import NONE, History, visit_graph
+from matchad.nn.visits import VisitPropagation, condition
 
 BEYOND = "beyond_follow_up"
 _MAX_YEARS = 100
@@ -53,7 +58,9 @@ def forecast(
     known = summarise(seen, history, last).take(person)
     # Far beyond the follow-up, the curve over time has no data to hold it.
     gap = years.ravel().clip(0, 2 * forecaster.follow_up) / model.visits.typical_gap
-    proba, worse = forecaster(known, gap, predictions.probabilities.numpy()[last][person])
+    present = predictions.probabilities.numpy()[last][person]
+    update = partial(_given_diagnosis, model.visits, seen.proba[last][person])
+    proba, worse = forecaster(known, gap, present, update)
     flags = pd.Series(predictions.flag_texts()[last][person])
     is_beyond = years.ravel() > forecaster.follow_up
     return pd.DataFrame(
@@ -66,3 +73,21 @@ def forecast(
         },
         index=last[person],
     )
+
+
+@torch.no_grad()
+def _given_diagnosis(
+    visits: VisitModel, now: np.ndarray, later: np.ndarray, stage: np.ndarray, gap: np.ndarray
+) -> np.ndarray:
+    """The ``later`` probabilities, given the residual of a diagnosis under those of ``now``."""
+    n = len(stage)
+    history = History(
+        people=np.tile(np.arange(n), 2),
+        order=np.arange(2).repeat(n),
+        time=np.r_[np.zeros(n), gap],
+        labels=np.r_[stage, np.full(n, NONE)],
+    )
+    layer = VisitPropagation(1, later.shape[1], ordered=True)
+    log_proba = torch.from_numpy(np.r_[now, later]).log()[None]
+    informed = condition(layer.named(visits.weight.double()), log_proba, visit_graph(history))
+    return informed[0, n:].softmax(-1).numpy()

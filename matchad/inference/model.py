@@ -1,5 +1,6 @@
 """The trained model: all that staging a new subject needs, and no subject's row or id."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -71,7 +72,8 @@ class Model:
         """Each new row's stage. Any other label counts as none, and is noted if it could matter."""
         stages = self.stages.encode(labels, unknown=len(self.stages))
         is_unknown = stages == len(self.stages)
-        account.count("unknown_labels", is_unknown.sum() if self.visits else 0)
+        if self.visits is not None:
+            account.count_by("unknown_labels", Counter(labels[is_unknown].astype("str")))
         return np.where(is_unknown, UNLABELLED, stages)
 
     def history(self, visits: Visits | None, labels: np.ndarray) -> History | None:

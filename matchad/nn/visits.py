@@ -121,7 +121,7 @@ class VisitPropagation(nn.Module):
         log_prior = class_prior.log()[:, None]
         graph = graph._replace(time=graph.time.to(evidence.proba))
         blind, reliability = self._pool(weights, evidence, graph, log_prior)
-        conditioned = _condition(weights, blind, graph) if self.ordered else blind
+        conditioned = condition(weights, blind, graph) if self.ordered else blind
         return Propagated(blind, reliability, self._transit(weights, conditioned, graph))
 
     def _pool(
@@ -176,7 +176,7 @@ class VisitPropagation(nn.Module):
         return logits.log_softmax(-1)
 
 
-def _condition(weights: Mapping[str, Tensor], log_proba: Tensor, graph: VisitGraph) -> Tensor:
+def condition(weights: Mapping[str, Tensor], log_proba: Tensor, graph: VisitGraph) -> Tensor:
     """Each visit's log-probabilities, given its person's diagnoses, by moment matching.
 
     A visit's cumulative probabilities, as probits, cut a standard normal residual into stages, and

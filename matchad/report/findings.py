@@ -118,7 +118,9 @@ class Findings:
         for row in others.sort_values("kappa", ascending=False).to_dict("records"):
             is_better = row["kappa_gain_low"] > 0
             is_worse = row["kappa_gain_high"] < 0
-            verdict = "ahead of" if is_better else "behind" if is_worse else "level with"
+            verdict = (
+                "ahead of" if is_better else "behind" if is_worse else "not clearly different from"
+            )
             gain, interval = estimate(row, "kappa_gain")
             verdicts[verdict].append(f"{row['features']!r} ({gain}; {interval})")
         return [

@@ -155,3 +155,32 @@ def test_training_scores_forecasts_by_subject_against_a_markov_model(followed, c
     assert skill < 0.03 if is_noise else skill > 0.15
     assert scores["with_diagnoses"]["calibration_error"] < 0.06
     assert scores["with_diagnoses"]["n"] == 200 * 10
+
+
+@pytest.mark.parametrize("n_diagnoses", [1, 5])
+def test_todays_diagnosis_decides_the_present_and_counts_later(followed, n_diagnoses):
+    x, y, people, years = followed(200)
+    given = np.where(np.arange(1000) % 5 >= 5 - n_diagnoses, y, -1)
+    model = MatchAD(settings=BRIEF).fit(x, given, people, times=years)
+    same_scan = x.iloc[[0, 0, 0]].reset_index(drop=True)
+    now, later = (model.forecast(same_scan, [0, 1, 2], years=t)[STAGES].to_numpy() for t in (0, 2))
+    np.testing.assert_allclose(now, np.eye(3))
+    assert (np.diff(later @ [0, 1, 2]) > 0.2).all()
+
+
+def test_missing_dates_keep_the_rows_order_and_a_person_alone_gets_the_same(followed, cli):
+    x, y, people, years = followed(60)
+    dates = pd.Series(pd.Timestamp("2010-01-20") + pd.to_timedelta(365 * years, "D")).dt.date
+    table = x.assign(subject=people, visit_date=dates, age=70 + 2 * years, label=y)
+    table.to_csv("t.csv", index=False)
+    assert cli("train", "t.csv", "--out", "run").code == 0
+    new = table[:15].assign(label=[0, 0, 0, 0, 1] * 3)
+    new.loc[[2, 6, 7, 8, 9, *range(10, 15)], "visit_date"] = None
+    new.to_csv("new.csv", index=False)
+    assert cli("forecast", "run", "new.csv", "--years", 1).code == 0
+    together = pd.read_csv("forecast.csv")
+    assert together["last_diagnosis"].tolist() == [1, 1, 1]
+    for person, rows in new.groupby("subject"):
+        rows.to_csv("one.csv", index=False)
+        assert cli("forecast", "run", "one.csv", "--years", 1).code == 0
+        assert pd.read_csv("forecast.csv")["p_2"].item() == pytest.approx(together["p_2"][person])

@@ -49,13 +49,20 @@ def visit_columns(columns: pd.Index) -> list[str]:
 def visit_order(subjects: np.ndarray, visits: np.ndarray, years: np.ndarray | None) -> np.ndarray:
     """Each row's place from 0 among its subject's: by time, then visit code, then row.
 
-    Where one of a subject's times is missing, their codes come first.
+    Where one of a subject's times is missing, their codes come first. Without codes, such a
+    row follows the one above it, or the one below if the subject's rows run backward in time.
     """
     code = read_codes(pd.Series(visits))["order"].to_numpy()
     time = np.zeros(len(code)) if years is None else years
     lacks_time, lacks_code = (np.bincount(subjects, np.isnan(key)) > 0 for key in (time, code))
     time = np.where((lacks_time & ~lacks_code)[subjects], 0, time)
-    order = np.lexsort([code, time])
+    row = np.arange(len(code))
+    if np.isnan(time).any():
+        times = pd.Series(time).groupby(subjects)
+        is_backward = times.transform("first") > times.transform("last")
+        time = times.ffill().mask(is_backward, times.bfill()).fillna(-np.inf).to_numpy()
+        row = np.where(is_backward, -row, row)
+    order = np.lexsort([row, code, time])
     return pd.Series(order).groupby(subjects[order]).cumcount().to_numpy()[order.argsort()]
 
 
@@ -70,8 +77,9 @@ def read_timeline(
 ) -> Timeline | None:
     """The timeline of a table with a visit column or repeated subjects; otherwise None.
 
-    ``endings`` is what each row's id has beside its subject. If ``strict``, a fault in the column
-    that ``settings.time`` names is an error. Any other column with a fault is passed over.
+    ``endings`` is what each row's id has beside its subject. A fault in the column that
+    ``settings.time`` names is an error, and if ``strict``, so is an unknown unit. Any other column
+    with a fault is passed over.
     """
     named = [name for name in usual(_USUAL["visit"], cells.columns) if _text(cells[name]).any()]
     if subjects.max() + 1 == len(subjects):
@@ -138,12 +146,16 @@ class _TimeReader:
         faults = []
         for column, times in self._readings(columns, visit, ages):
             name = str(column.name)
-            is_named = name == self.settings.time and self.strict
+            is_named = name == self.settings.time
             if isinstance(times, CellError):
                 if is_named:
                     raise times
                 faults.append(times)
                 self.account.note("unread_times", column=name, complaint=times.complaint)
+            elif is_named and not self.strict:  # a model's column, whatever these rows have of it
+                return name, Times(
+                    times.values, times.unit or (None if times.values.count() else "dates")
+                )
             elif is_named and times.unit is None and _is_numeric(column):
                 raise InputError(
                     f"The unit of {name!r} cannot be told from its name or from age. Give "
@@ -208,13 +220,13 @@ def _are_dates(names: pd.Series) -> bool:
 
 
 def _tells_visits_apart(column: pd.Series, subjects: np.ndarray) -> bool:
-    """Whether most of a subject's rows have a value, and differ in it."""
+    """Whether a subject's rows differ in a column that is not nearly empty."""
     is_repeated = np.bincount(subjects)[subjects] > 1
     rows = pd.DataFrame({"subject": subjects, "value": column.where(is_filled(column)).array})
     rows = rows[is_repeated].dropna()
     n_later = rows["subject"].duplicated().sum()
-    has_most = len(rows) >= is_repeated.sum() / 2
-    return bool(has_most and n_later and rows.duplicated().sum() <= 0.2 * n_later)
+    is_used = len(rows) >= is_repeated.sum() / 4
+    return bool(is_used and n_later and rows.duplicated().sum() <= 0.2 * n_later)
 
 
 def _contradicts_codes(years: pd.Series, visit: pd.Series, subjects: np.ndarray) -> np.ndarray:

@@ -221,12 +221,13 @@ def test_numbered_items_and_second_diagnoses_are_no_visits(long):
 )
 def test_they_train_prepare_and_predict_as_the_clean_table_does(cli, long, form):
     long.to_csv("clean.csv", index=False)
+    long.drop(columns="diagnosis").to_csv("clean_new.csv", index=False)
     form(long).to_csv("own.csv", index=False)
     form(long).filter(regex="^(?!diagnosis)").to_csv("new.csv", index=False)
     assert cli("prepare", "own.csv", "--out", "ready.csv").code == 0
     for name in "clean", "own", "ready":
         assert cli("train", f"{name}.csv", "--out", name).code == 0
-        new = "clean.csv" if name == "clean" else "new.csv"
+        new = "clean_new.csv" if name == "clean" else "new.csv"
         assert cli("predict", name, new, "--out", f"{name}/new.csv").code == 0
     assert Path("own/predictions.csv").read_text() == Path("ready/predictions.csv").read_text()
     for file in "predictions.csv", "new.csv":
