@@ -75,20 +75,12 @@ def reshaped(
         return parts, settings
     long = []
     for part, fits in zip(parts, is_per_person, strict=True):
-        cells = part.cells
-        if fits and not id_columns(cells.columns) and not (settings.id or settings.subject):
-            cells = cells.assign(subject=pd.RangeIndex(1, len(cells) + 1).astype("str"))
-        if (
-            fits
-            and id_columns(cells.columns) == ["id"]
-            and "id" not in (settings.id, settings.subject)
-        ):
-            cells = cells.rename(columns={"id": "subject"})
-        kept = [*dropped, *match([*settings.keep, *(needed or ())], cells.columns).values()]
-        kept = [name for name in kept if split_visit(name)]
-        long.append(
-            replace(part, cells=wide.to_long(cells, examples, kept, account)) if fits else part
-        )
+        if fits:
+            cells = _with_subject(part.cells, settings)
+            kept = [*dropped, *match([*settings.keep, *(needed or ())], cells.columns).values()]
+            kept = [name for name in kept if split_visit(name)]
+            part = replace(part, cells=wide.to_long(cells, examples, kept, account))
+        long.append(part)
     update = {}
     for option in ("label", "time"):
         named = getattr(settings, option)
@@ -116,6 +108,16 @@ def combined(parts: list[Part], settings: ReadSettings, account: Account) -> Par
     for name in ids.columns.intersection([freesurfer.SCAN_ID, "subject"]):
         whole.cells[name] = ids[name].fillna(ids.bfill(axis="columns").iloc[:, 0]).fillna("")
     return whole
+
+
+def _with_subject(cells: pd.DataFrame, settings: ReadSettings) -> pd.DataFrame:
+    """A wide table's id, or else its row number, as the subject of the visits to come."""
+    ids = id_columns(cells.columns)
+    if settings.id or settings.subject:
+        return cells
+    if not ids:
+        return cells.assign(subject=pd.RangeIndex(1, len(cells) + 1).astype("str"))
+    return cells.rename(columns={"id": "subject"}) if ids == ["id"] else cells
 
 
 def _labels(settings: ReadSettings) -> Sequence[str]:

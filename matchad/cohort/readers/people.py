@@ -68,13 +68,8 @@ def read_people(
     is_visit = np.ones(len(cells), dtype=bool)
     if whole.record:
         unmeasured = {*traits, *keys, roles.get(Role.SITE)} - {roles.get(Role.LABEL)}
-        is_visit = ~redcap.holds_no_visit(
-            cells, [n for n in cells.columns if n not in unmeasured]
-        ).to_numpy()
-        # Someone who has no other row keeps their first.
-        is_visit |= (np.bincount(subjects, is_visit) == 0)[subjects] & ~pd.Series(
-            subjects
-        ).duplicated().to_numpy()
+        measured = [name for name in cells.columns if name not in unmeasured]
+        is_visit = redcap.is_visit(cells, subjects, measured)
         account.count("empty_events", (~is_visit).sum())
     if not is_visit.all():
         cells = cells[is_visit]
@@ -98,11 +93,8 @@ def read_people(
         if timeline.years is not None:
             meta[Role.TIME] = timeline.years
             cells = with_ages_advanced(cells, is_entered, subjects, timeline.years)
-        if (
-            _id_is_the_subjects(roles)
-            and settings.visits != "first"
-            and not meta[Role.ID].is_unique
-        ):
+        is_repeated = _id_is_the_subjects(roles) and not meta[Role.ID].is_unique
+        if is_repeated and settings.visits != "first":
             meta[Role.ID] = meta[Role.SUBJECT] + "_" + meta[Role.VISIT]
     return People(
         cells=cells,

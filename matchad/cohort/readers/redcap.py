@@ -87,14 +87,16 @@ def at_enrolment(cells: pd.DataFrame, subjects: np.ndarray, label: str | None) -
     return np.asarray((shares["first"] >= 0.9) & (shares["labelled"] == 0))
 
 
-def holds_no_visit(cells: pd.DataFrame, measured: list[str]) -> pd.Series:
-    """Marks events in which nothing was ``measured``. An empty form has unticked boxes."""
-    is_empty = pd.Series(True, cells.index)
+def is_visit(cells: pd.DataFrame, subjects: np.ndarray, measured: list[str]) -> np.ndarray:
+    """Marks the rows with a ``measured`` value, and the first row of someone who has none."""
+    has_value = np.zeros(len(cells), dtype=bool)
     for name in measured:
-        if re.search(DICTIONARY["patterns"]["date"], name):
-            continue
-        is_empty &= cells[name].isin(["", "0", "0.0"] if re.search(_CHECKBOX, name) else [""])
-    return is_empty
+        if not re.search(DICTIONARY["patterns"]["date"], name):
+            # An empty form has unticked boxes.
+            blanks = ["", "0", "0.0"] if re.search(_CHECKBOX, name) else [""]
+            has_value |= ~cells[name].isin(blanks).to_numpy()
+    has_none = np.bincount(subjects, has_value)[subjects] == 0
+    return np.asarray(has_value | (has_none & ~pd.Series(subjects).duplicated()))
 
 
 def _numbered(sheet: Sheet) -> Sheet:

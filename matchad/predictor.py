@@ -1,0 +1,190 @@
+"""What a fitted ``MatchAD`` does with new rows."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import check_is_fitted
+
+from matchad.cohort.arrays import (
+    Rows,
+    as_column,
+    as_frame,
+    has_names,
+    new_visits,
+)
+from matchad.cohort.meta import Visits
+from matchad.cohort.stages import UNLABELLED
+from matchad.errors import InputError, listing
+from matchad.inference.forecasts import forecast, forecaster_of
+from matchad.inference.model import Model
+from matchad.inference.predictions import Predictions
+
+
+class PredictorMixin:
+    """The methods of ``MatchAD`` that take new rows."""
+
+    model_: Model
+    stages_: np.ndarray
+    n_features_in_: int
+    any_units: bool
+
+    def predict(
+        self,
+        X: Rows,
+        *,
+        y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """The stage of each new row. It maximises expected kappa, so may not be the likeliest.
+
+        With ``groups``, a model of repeat visits also uses each person's other rows, their
+        ``times``, and their diagnoses ``y``. A row's own diagnosis is never used for it.
+        """
+        stage = self._predict(X, False, y, groups, times).stage.numpy()
+        return self.stages_[stage]
+
+    def predict_proba(
+        self,
+        X: Rows,
+        *,
+        y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """As ``predict``, but the probabilities, in the order of ``classes_``."""
+        return self._sorted(self._predict(X, False, y, groups, times))
+
+    def predict_table(
+        self,
+        X: Rows,
+        any_units: bool = False,
+        *,
+        y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> pd.DataFrame:
+        """As ``predict``, but a table like ``predictions_``. ``any_units`` is the constructor's."""
+        table = self._predict(X, any_units, y, groups, times).table()
+        return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
+
+    def forecast(
+        self,
+        X: Rows,
+        y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        *,
+        times: ArrayLike | None = None,
+        years: float | ArrayLike,
+    ) -> pd.DataFrame:
+        """Each subject's stage some years after their last visit, if they are seen again.
+
+        Parameters
+        ----------
+        X, y, groups, times
+            The subjects' visits so far, as in ``fit``. Diagnoses are optional. Without ``groups``,
+            each row is a subject.
+        years
+            The horizon, for all or for each subject.
+
+        Returns
+        -------
+        DataFrame
+            A row for each subject, in order of first appearance, with ``p_<stage>`` and
+            ``p_worse``: the probability of a stage above the last diagnosis, or the present stage.
+        """
+        check_is_fitted(self)
+        forecaster_of(self.model_)
+        table = self._checked(X)
+        visits, labels = self._visits(X, table, y, groups, times)
+        horizons = np.asarray(years, dtype=float).reshape(-1, 1)
+        if len(horizons) not in (1, n_people := visits.people.max() + 1):
+            raise InputError(
+                f"years should be one number, or one for each of {n_people:,} subjects."
+            )
+        result = forecast(
+            self.model_,
+            table,
+            visits=visits,
+            labels=labels,
+            years=horizons,
+            check_units=not self.any_units,
+        )
+        return result.set_axis(pd.Index(visits.subject_names[result.index], name="subject"))
+
+    def explain(self, X: Rows, encoder: int | None = None) -> pd.DataFrame:
+        """Each feature's Shapley value for each row; under DSSL, also for ``encoder`` 1 or 2."""
+        from matchad.analysis.shapley import explain
+
+        table = self._checked(X)
+        return explain(self.model_, table, encoder, check_units=not self.any_units)
+
+    def score(self, X: Rows, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Accuracy on the labelled rows. For the training rows, read ``metrics_`` instead."""
+        stage = self._predict(X).stage.numpy()
+        truth = self.model_.stages.encode(
+            as_column(y, "y", X, len(stage)), unknown=len(self.stages_)
+        )
+        rows = truth != UNLABELLED
+        if not (rows & (truth < len(self.stages_))).any():
+            raise InputError(f"y has none of the stages {listing(self.stages_)} to score on.")
+        weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
+        return float(accuracy_score(truth[rows], stage[rows], sample_weight=weights))
+
+    def _predict(
+        self,
+        X: Rows,
+        any_units: bool = False,
+        y: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> Predictions:
+        table = self._checked(X, any_units)
+        history = None
+        if groups is not None:
+            history = self.model_.history(*self._visits(X, table, y, groups, times))
+        elif y is not None or times is not None:
+            raise InputError("y and times inform a person's other visits, so pass groups too.")
+        return self.model_.predict(table, not (any_units or self.any_units), history)
+
+    def _visits(
+        self,
+        X: Rows,
+        table: pd.DataFrame,
+        y: ArrayLike | None,
+        groups: ArrayLike | None,
+        times: ArrayLike | None,
+    ) -> tuple[Visits, np.ndarray]:
+        """New rows as visits, and their stages."""
+        labels = np.full(len(table), UNLABELLED)
+        if y is not None:
+            labels = self.model_.stages.encode(as_column(y, "y", X, len(table)))
+        if groups is None:
+            return Visits.of_people(table.index.to_numpy()), labels
+        return new_visits(X, table, groups, times, self.model_.reading), labels
+
+    def _checked(self, X: Rows, any_units: bool = False) -> pd.DataFrame:
+        """``X`` with the model's column names, after a look for columns that have shifted."""
+        table = self._named(X)
+        refuse = not (any_units or self.any_units)
+        for note in self.model_.check_shifts(table, refuse=refuse, allow_constant=True):
+            warnings.warn(note.sentence(python=True), stacklevel=4)
+        return table
+
+    def _named(self, X: Rows) -> pd.DataFrame:
+        check_is_fitted(self)
+        table = as_frame(X)
+        if not (has_names(X) and hasattr(self, "feature_names_in_")):
+            if table.shape[1] != self.n_features_in_:
+                raise InputError(
+                    f"X has {table.shape[1]} features, but MatchAD is expecting "
+                    f"{self.n_features_in_} features as input."
+                )
+            table = table.set_axis(self.model_.schema.feature_names_in, axis="columns")
+        return table
+
+    def _sorted(self, predictions: Predictions) -> np.ndarray:
+        return predictions.probabilities.numpy()[:, np.argsort(self.stages_)]
