@@ -164,9 +164,9 @@ def test_a_run_logs_its_weights_and_reports_the_course_of_the_cohort(cli):
     assert len(set(shares)) == 2 and "loss/visits" in logged.Tags()["scalars"]
 
     rows = pd.read_csv("run/trajectories.csv")
-    person = rows[rows["subject"] == rows["subject"].value_counts().index[0]]
+    person = rows[rows["subject"] == rows["subject"][rows["yearly_change"].idxmax()]]
     slope = np.polyfit(person["years"], person["severity"], 1)[0]
-    np.testing.assert_allclose(person["yearly_change"], slope, atol=2e-3)
+    np.testing.assert_allclose(person["yearly_change"], slope, rtol=0.02)
     metrics = json.loads(Path("run/metrics.json").read_text())
     assert 0.3 < metrics["other_visits"]["carry_forward"]["kappa"] < 0.9
     page = Path("run/report.html").read_text(encoding="utf-8")

@@ -122,7 +122,7 @@ def test_the_saved_forest_was_grown_on_no_subjects_row(staged, monkeypatch):
     grown_on = []
 
     def spy(x, *arguments, **options):
-        grown_on.append(x)
+        grown_on.append(x.cpu())
         return fit_forest(x, *arguments, **options)
 
     monkeypatch.setattr("matchad.prior.condensed.fit_forest", spy)
