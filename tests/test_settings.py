@@ -52,6 +52,7 @@ CASES = [
 
 @pytest.mark.parametrize(("method", "name"), CASES)
 def test_every_setting_changes_the_result_of_each_method_that_takes_it(xy, method, name):
+    groups = [row // 2 for row in range(200)] if name == "visit_edges" else None
     base = {key: value for key, value in SHORT.items() if method in methods_with(key)}
     if method == "paper" and name in ("goal", "calibration"):
         base |= {"prior": True, "calibration": "full"}
@@ -61,7 +62,7 @@ def test_every_setting_changes_the_result_of_each_method_that_takes_it(xy, metho
     else:
         value = OTHER_VALUES.get(name, not default if isinstance(default, bool) else 1e6)
     first, second = (
-        MatchAD(method, settings=base | changed).fit(*xy).predictions_
+        MatchAD(method, settings=base | changed).fit(*xy, groups).predictions_
         for changed in ({}, {name: value})
     )
     assert not first.equals(second)

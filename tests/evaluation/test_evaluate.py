@@ -147,7 +147,7 @@ def test_an_unseen_subject_shapes_no_other_subjects_answer(visits, protocol):
     changed = first["id"].iloc[0]
     visits["X"].iloc[int(changed) - 1, :4] = 50
     second = matchad.evaluate(**visits, **options).predictions
-    same = first["id"] != changed
+    same = first["subject"] != first["subject"].iloc[0]
     assert first["p_0"][same].to_numpy() == pytest.approx(second["p_0"][same], abs=1e-9)
     assert not first["p_0"].equals(second["p_0"])
 
@@ -157,7 +157,7 @@ def test_alpha_and_k_are_swept_without_training_again(visits, monkeypatch):
     monkeypatch.setattr(trials, "run_trainer", lambda m, data: fits.append(data) or train(m, data))
     options = {"methods": "no_graph", "budgets": 1, "draws": 1, "feature_sets": "all", **QUICK}
     result = matchad.evaluate(**visits, sweep=["alpha=0,0.1,0.9", "k", "steps=2,3"], **options)
-    assert [data.settings.model.steps for data in fits] == [2, 1, 3]
+    assert [data.settings.model.steps for data in fits] == [2, 2, 3]
     p = result.predictions.groupby(["method", "setting", "value"])["p_0"].agg(list)
     assert p["matchad", "alpha", "0.0"] == pytest.approx(p["no_graph", "", ""])
     assert p["matchad", "alpha", "0.1"] == p["matchad", "k", "15"] == p["matchad", "", ""]

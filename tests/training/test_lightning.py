@@ -139,7 +139,7 @@ def test_forward_gives_the_embedding(data):
 
 def test_predict_takes_a_datamodule_with_its_assays_as_they_were_read(cli):
     cli("simulate", "--format", "nacc", "--subjects", 150, "--out", "nacc")
-    data = CohortDataModule.from_files("nacc", model={"rounds": 1, "steps": 1})
+    data = CohortDataModule.from_files("nacc", visits="first", model={"rounds": 1, "steps": 1})
     module = trained(data, callbacks=[saver := ModelCheckpoint(".")])
     (found,) = trainer().predict(module, datamodule=data)
     assert data.cohort.schema.assays and cli("predict", saver.best_model_path, "nacc").code == 0
