@@ -40,6 +40,10 @@ def read_dates(column: pd.Series, order: str | None = None) -> pd.Series:
     codes, cells = pd.factorize(text)
     excluded = {"day-first": "%m", "month-first": "%d"}.get(order or "", "-")
     formats = [form for form in _FORMATS if not (form.startswith(excluded) and "%m" in form)]
+    fitting = [
+        f for f in formats if pd.to_datetime(cells[:50], format=f, errors="coerce").notna().any()
+    ]
+    formats = fitting or formats[:1]
     readings = [pd.to_datetime(cells, format=form, errors="coerce") for form in formats]
     best = max(readings, key=lambda dates: np.count_nonzero(dates.notna()))
     if best.hasnans:
