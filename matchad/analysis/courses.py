@@ -47,7 +47,7 @@ def describe_courses(result: FitResult) -> Courses | None:
 
 def consecutive_diagnoses(visits: Visits, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows of each diagnosis that has a next one, and the rows of those."""
-    rows = np.lexsort([visits.order, visits.people])
+    rows = visits.by_time
     rows = rows[labels[rows] != UNLABELLED]
     is_pair = np.diff(visits.people[rows]) == 0
     return rows[:-1][is_pair], rows[1:][is_pair]
@@ -69,4 +69,4 @@ def _trajectories(result: FitResult, visits: Visits) -> pd.DataFrame:
         severity=level,
         yearly_change=covariance / variance.where(is_followed),
     )
-    return table.iloc[np.lexsort([visits.order, visits.people])].reset_index(drop=True)
+    return table.iloc[visits.by_time].reset_index(drop=True)

@@ -59,6 +59,11 @@ class Visits:
             years=None,
         )
 
+    @property
+    def by_time(self) -> np.ndarray:
+        """The rows, sorted by person and then by time."""
+        return np.lexsort([self.order, self.people])
+
     def take(self, rows: np.ndarray) -> "Visits":
         """The marked rows, with their subjects numbered anew."""
         return Visits(

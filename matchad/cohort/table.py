@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from matchad.cohort.meta import Role, Visits, number_subjects, row_keys
+from matchad.cohort.meta import Role, Visits, number_subjects
 from matchad.cohort.missing_codes import MissingCodes
 from matchad.cohort.names import block_of
 from matchad.cohort.stages import UNLABELLED, Label, Stages, read_stages
@@ -113,11 +113,6 @@ class Table:
             if years is not None and people.max() + 1 < len(people)
             else None,
         )
-
-    @property
-    def keys(self) -> pd.DataFrame:
-        """The columns that name each row in a file of results."""
-        return row_keys(self.meta[Role.ID].to_numpy(), self.visits)
 
     @property
     def missing_codes(self) -> MissingCodes:

@@ -72,12 +72,17 @@ class Folds:
         ]
         return torch.from_numpy(np.stack(counts))
 
+    @property
+    def blind_member(self) -> np.ndarray:
+        """[n]: each row's fold's member, or the final one for a row without a fold."""
+        return np.where(self.fold == NO_FOLD, self.n_members - 1, self.fold)
+
     def out_of_fold(self, values: Tensor) -> Tensor:
         """From ``values`` [n_members, n, ...], each row's by a member that did not see its label.
 
-        That is its fold's member, or the final one for a row without a fold. It is on the CPU.
+        That is its ``blind_member``. The result is on the CPU.
         """
-        member = np.where(self.fold == NO_FOLD, self.n_members - 1, self.fold)
+        member = self.blind_member
         return values.cpu()[torch.from_numpy(member), torch.arange(len(member))]
 
     def held_out(self, truth: np.ndarray) -> dict[str, np.ndarray]:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from matchad.cohort.cohort import Cohort
-from matchad.crossfit.folds import FINAL, Folds
+from matchad.crossfit.folds import Folds
 from matchad.crossfit.splits import NO_FOLD
 from matchad.features.applicability import Applicability
 from matchad.inference.visits import Answers, VisitModel, history_of, propagate, typical_gap
@@ -199,7 +199,7 @@ class VisitData:
         proba, applicability = answers
         blind, informed = torch.empty(2, *proba.shape, dtype=torch.double)
         missing_share = torch.empty(len(proba), dtype=torch.double)
-        members = np.where(self.folds.fold == NO_FOLD, len(weight) + FINAL, self.folds.fold)
+        members = self.folds.blind_member
         for member in np.unique(members):
             rows = torch.from_numpy(members == member)
             (blind[rows], pooled), informed[rows] = propagate(

@@ -67,14 +67,14 @@ def typical_gap(visits: Visits) -> float | None:
     """The median of the years between a person's consecutive visits."""
     if visits.years is None:
         return None
-    rows = np.lexsort([visits.order, visits.people])
+    rows = visits.by_time
     gaps = np.diff(visits.years[rows])[np.diff(visits.people[rows]) == 0]
     return float(f"{np.median(gaps[gaps > 0]):.2g}") if (gaps > 0).any() else None
 
 
 def history_of(visits: Visits, labels: np.ndarray, gap: float | None) -> History:
     """With times in typical gaps. A visit without a time lies one gap after the one before."""
-    rows = np.lexsort([visits.order, visits.people])
+    rows = visits.by_time
     people = visits.people[rows]
     count = pd.Series(people).groupby(people).cumcount().astype(float)
     time = count

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from matchad.cohort.meta import Role, row_keys
 from matchad.cohort.names import match, require
 from matchad.cohort.read import VISIT_KEYS, is_prediction, open_files, read_pieces
 from matchad.cohort.table import Table
@@ -98,10 +99,11 @@ def predict(
         csv_writer(explain, 4) if explain else nullcontext() as append_values,
     ):
         for table, labels in new.pieces():
+            visits = table.visits
             with table.locating():
-                history = model.history(table.visits, labels)
+                history = model.history(visits, labels)
                 predictions = model.predict(table.frame, not settings.any_units, history)
-            keys = table.keys
+            keys = row_keys(table.meta[Role.ID].to_numpy(), visits)
             result = keys.assign(given=table.labels.to_numpy()).join(predictions.table())
             # Someone may have added a column to an earlier output.
             check_output(out, is_ours=is_earlier_output(out, data, _headers(result).__contains__))
