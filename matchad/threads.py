@@ -7,16 +7,18 @@ their results do not depend on the number of threads.
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
-from typing import TypeVar
+from functools import cache, partial
+from itertools import islice
+from typing import Generic, TypeVar
 
 import torch
 from threadpoolctl import ThreadpoolController
 
 A = TypeVar("A")
 B = TypeVar("B")
+_CPU = torch.device("cpu")
 
 
 class _State(threading.local):
@@ -65,28 +67,65 @@ def threads_within_operations() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def parallel_map(function: Callable[[A], B], items: Iterable[A], device: torch.device) -> list[B]:
-    """``function`` of each item: side by side within ``task_threads``, if they work on the CPU.
+class Task(Generic[B]):
+    """A call that begins on a spare thread of ``task_threads``, if it works on the CPU.
 
-    The caller takes whichever items no other thread has begun, so calls may nest.
+    If no thread has begun it by the time that its result is needed, the caller runs it itself. So
+    tasks may nest, and none waits in a queue.
     """
+
+    def __init__(self, function: Callable[[], B], device: torch.device = _CPU) -> None:
+        has_grad = torch.is_grad_enabled()
+        self._function = torch.set_grad_enabled(has_grad)(function)
+        self._future: Future[B] = Future()
+        # Another thread would lack the caller's mixed precision.
+        if _state.pool and device.type == "cpu" and not torch.is_autocast_enabled("cpu"):
+            self._future = _state.pool.submit(self._function)
+
+    def run_unless_begun(self) -> None:
+        """Run it here, unless a thread has begun it."""
+        if self._future.cancel():
+            done: Future[B] = Future()
+            done.set_result(self._function())
+            self._future = done
+
+    def result(self) -> B:
+        """What the function returns. One thread alone may ask."""
+        self.run_unless_begun()
+        return self._future.result()
+
+    def cancel(self) -> None:
+        """Keep it from beginning on another thread."""
+        self._future.cancel()
+
+
+def parallel_map(function: Callable[[A], B], items: Iterable[A], device: torch.device) -> list[B]:
+    """``function`` of each item, each as a ``Task``. The caller begins with the last."""
     items = list(items)
-    pool = _state.pool
-    if pool is None or device.type != "cpu" or len(items) < 2:
+    if _state.pool is None or device.type != "cpu" or len(items) < 2:
         return [function(item) for item in items]
-    has_grad = torch.is_grad_enabled()
-
-    def task(item: A) -> B:
-        with torch.set_grad_enabled(has_grad):
-            return function(item)
-
-    futures = [pool.submit(task, item) for item in items]
+    tasks = [Task(partial(function, item)) for item in items[:-1]]
     try:
-        own = {i: function(items[i]) for i in reversed(range(len(items))) if futures[i].cancel()}
-        return [own[i] if i in own else future.result() for i, future in enumerate(futures)]
+        last = function(items[-1])
+        for task in reversed(tasks):
+            task.run_unless_begun()
+        return [*(task.result() for task in tasks), last]
     finally:
-        for future in futures:
-            future.cancel()
+        for task in tasks:
+            task.cancel()
+
+
+def prefetched(items: Iterator[A], device: torch.device) -> Iterator[A]:
+    """The ``items``, each made as a ``Task`` while the one before it is in use."""
+
+    def take_one() -> list[A]:
+        return list(islice(items, 1))
+
+    taken = take_one()
+    while taken:
+        following = Task(take_one, device)
+        yield taken[0]
+        taken = following.result()
 
 
 @cache

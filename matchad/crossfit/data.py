@@ -5,6 +5,7 @@ only those outside its fold. That is why out-of-fold scores need no second fit.
 """
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -63,8 +64,8 @@ class TrainingData:
     supervised_steps: list[SupervisedStep]
     y0: Tensor
     """[n_members, n, n_stages]: the paper's Y. One-hot where seen, else the prior or uniform."""
-    prior: Prior | None
-    """The final member's, as a saved model keeps it."""
+    condense_prior: Callable[[], Prior] | None
+    """Gives ``prior``, which no step needs."""
     stand_ins: StandIns | None
     domains: list[ApplicabilityDomain]
     """Of each member."""
@@ -97,6 +98,11 @@ class TrainingData:
         if self.context.rank:
             purpose += f" {self.context.rank}"
         return torch_stream(self.settings.seed, purpose, epoch, self.context.device)
+
+    @cached_property
+    def prior(self) -> Prior | None:
+        """The final member's, as a saved model keeps it."""
+        return self.condense_prior() if self.condense_prior else None
 
     @cached_property
     def applicability(self) -> Applicability:
@@ -137,7 +143,7 @@ def fit_training_data(
     if cohort.suggested is None or not (cohort.suggested & folds.is_labelled).any():
         return data
     judge = data
-    if data.prior is None:
+    if data.condense_prior is None:
         default = FitSettings(seed=settings.seed, adjust=settings.adjust)
         judge = _fit_members(cohort, default, folds, context)
     weights = cohort_weights(folds.out_of_fold(judge.y0), folds.is_labelled, cohort.suggested)
@@ -204,7 +210,7 @@ def _fit_members(
         train_mask=train_mask,
         supervised_steps=steps,
         y0=torch.stack([member.y0 for member in members]),
-        prior=members[FINAL].prior,
+        condense_prior=members[FINAL].condense_prior,
         domains=[member.domain for member in members],
         visits=visits,
         markers=markers.summary(marker_model) if markers and marker_model else None,

@@ -1,6 +1,8 @@
 """What one member learns from its labels before any network trains."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -41,8 +43,8 @@ class Member(NamedTuple):
     A model that told such a stage from the rest would otherwise describe those few subjects.
     """
     domain: ApplicabilityDomain
-    prior: Prior | None
-    """As a saved model keeps it, for the final member alone."""
+    condense_prior: Callable[[], Prior] | None
+    """Gives the prior as a saved model keeps it. The final member alone has this."""
     markers: MarkerModel | None
 
 
@@ -93,7 +95,7 @@ class MemberFitter:
                 ordered=self.stages.ordered,
             )
         y0 = x.new_full((len(x), n_stages), 1 / n_stages).index_copy_(0, rows, indicators)
-        saved = None
+        condense_prior = None
         markers = None
         if self.fit_prior is not None:
             prior = self.fit_prior(labelled, weights, generator)
@@ -105,7 +107,9 @@ class MemberFitter:
             if is_final:
                 sample = labelled.take(labelled.sample(generator))
                 unlabelled = adjusted(others[:: 1 + len(others) // _MAX_OTHERS])
-                saved = condensed(prior, sample, others=unlabelled, weights=weights)
+                condense_prior = partial(
+                    condensed, prior, sample, others=unlabelled, weights=weights
+                )
         return Member(
             adjustment=adjustment,
             weights=weights,
@@ -116,7 +120,7 @@ class MemberFitter:
             domain=ApplicabilityDomain.of(
                 unadjusted.x, labelled.labels, labelled.subjects, selected
             ),
-            prior=saved,
+            condense_prior=condense_prior,
             markers=markers,
         )
 

@@ -8,6 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from matchad.chunks import chunk_size
 from matchad.crossfit.distributed import DistributedContext
 from matchad.nn.graph import Graph, KNNGraph, Propagation
 from matchad.nn.objective import normalised
@@ -40,17 +41,23 @@ def propagate_members(
     that is skipped, and all rows count as reached.
     """
 
-    def propagate(member: int) -> tuple[Tensor, Tensor]:
-        graph = knn(z[None, member])
-        # In single precision a label a few hops away would round to a tie between all stages.
-        f = propagation(graph, y0[None, member].double(), propagation.steps_for(1e-9))
-        if train_mask is None:
-            return normalised(f[0]), torch.ones(z.shape[1], dtype=torch.bool)
-        return normalised(f[0]), _reached(graph, train_mask[member])
+    n_members, n, _ = z.shape
+    # A CPU gives each member a thread. A GPU takes as many at once as its memory allows.
+    size = 1 if z.device.type == "cpu" else chunk_size(n * knn.k * y0.shape[2], z.device)
+    size = min(size, -(-n_members // context.world_size))
 
-    proba, reached = zip(*context.map_and_gather(propagate, len(z)), strict=True)
+    def propagate(group: int) -> tuple[Tensor, Tensor]:
+        members = slice(group * size, (group + 1) * size)
+        graph = knn(z[members])
+        # In single precision a label a few hops away would round to a tie between all stages.
+        f = propagation(graph, y0[members].double(), propagation.steps_for(1e-9))
+        if train_mask is None:
+            return normalised(f), torch.ones(len(f), n, dtype=torch.bool)
+        return normalised(f), _reached(graph, train_mask[members].flatten()).view(-1, n)
+
+    proba, reached = zip(*context.map_and_gather(propagate, -(-n_members // size)), strict=True)
     return MemberOutputs(
-        embeddings=z, uncalibrated_proba=torch.stack(proba), reached=torch.stack(reached).cpu()
+        embeddings=z, uncalibrated_proba=torch.cat(proba), reached=torch.cat(reached).cpu()
     )
 
 

@@ -1,5 +1,6 @@
 """The result of a fit: predictions, held-out scores, notes, and the model to keep."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -32,6 +33,7 @@ from matchad.scoring.fitting import fit_decision
 from matchad.scoring.metrics import Scores, kappa, score
 from matchad.scoring.postprocessor import CalibratedPrediction
 from matchad.settings import MIN_SUBJECTS, FitSettings
+from matchad.threads import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +111,7 @@ def final_model(
     data: TrainingData,
     outputs: MemberOutputs,
     *,
-    classifier: Classifier,
+    classifier: Callable[[], Classifier],
     cross_fitted: CrossFitResult,
     visits: VisitModel | None,
     follow_up: FollowUp | Note,
@@ -127,7 +129,6 @@ def final_model(
         schema=cohort.schema,
         preprocessor=data.preprocessor,
         supervised_steps=[step.final() for step in data.supervised_steps],
-        classifier=classifier,
         landmarks=Landmarks.of(
             outputs.embeddings[FINAL].float(),
             outputs.uncalibrated_proba[FINAL],
@@ -147,6 +148,7 @@ def final_model(
         forecaster=follow_up.forecaster if isinstance(follow_up, FollowUp) else None,
         no_forecast=follow_up.sentence() if isinstance(follow_up, Note) else "",
         shareable=cohort.is_shareable,
+        classifier=classifier(),  # last, since another thread may be making it
     )
     return on_cpu(model)
 
@@ -174,8 +176,10 @@ def fit_result(
     lacks = model.lacking(cohort.features.frame, data.preprocessed.is_missing.cpu(), applicability)
     counts = folds.class_counts(len(cohort.stages))[FINAL]
     class_prior = (counts / counts.sum()).expand_as(calibrated.probabilities)
-    shift = covariate_shift(data)
+    testing_shift = Task(lambda: covariate_shift(data))
     scores = held_out_scores(cohort, folds, *calibrated)
+    majority_scores = held_out_scores(cohort, folds, class_prior, class_prior.argmax(1))
+    shift = testing_shift.result()
     notes = _notes(data, calibrated.stage, shift)
     if visits is not None:
         if (rows := folds.is_labelled & visits.has_diagnosis).any():
@@ -197,7 +201,7 @@ def fit_result(
         model=model,
         predictions=Predictions.of(calibrated, cohort.stages, flags, lacks),
         scores=scores,
-        majority_scores=held_out_scores(cohort, folds, class_prior, class_prior.argmax(1)),
+        majority_scores=majority_scores,
         covariate_shift=shift,
         disagreement=_disagreement(outputs, folds),
         markers=data.markers,

@@ -5,6 +5,7 @@ A column in other units, or from another pipeline, moves where no such mix takes
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,8 +13,10 @@ from scipy.optimize import linprog
 from scipy.special import ndtri
 from torch import Tensor
 
+from matchad.chunks import chunk_size
 from matchad.features.scale import Scaler
 from matchad.settings import MIN_SUBJECTS
+from matchad.threads import parallel_map
 
 MAX_ROWS = 2000
 """As many rows give a mean to within a few hundredths of a standard deviation."""
@@ -25,6 +28,7 @@ _EXTRAPOLATION = 1.2  # a cohort may be this much further from the mean than a s
 _FALSE_ALARMS = 0.001
 _MAX_ROWS_TO_COMPARE = 400
 _MAX_COLUMNS_TO_FIT = 500
+_BLOCK_ELEMENTS = 2**17
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,31 +54,19 @@ class CaseMix:
         cls, raw: Tensor, proba: Tensor, *, scaler: Scaler, covariates: Tensor, is_checked: Tensor
     ) -> "CaseMix":
         """From one row [n, d] of each subject, and its probabilities [n, n_stages]."""
-        x = scaler(raw).clamp(-_CLIP, _CLIP)
-        is_measured = x.isfinite().to(x)
-        counts = is_measured.sum(0)
-        centred = (x - x.nanmean(0)).nan_to_num()
-        design = _design(x, covariates)
-        design = design - design.mean(0)
-        # Over all rows, a column with gaps would get a slope that is too small by their share.
-        slopes = torch.linalg.pinv(design) @ centred * (len(x) / counts.clamp_min(1))
-        slopes *= counts >= 4 * MIN_SUBJECTS
-        adjusted = _adjusted(scaler(raw), covariates, slopes)
-        mean = adjusted.nanmean(0).nan_to_num()
-        offsets = []
-        for weights in proba.T:
-            mass = weights[:, None] * is_measured
-            # No subject counts for more than the fifth weightiest.
-            mass = mass.minimum(mass.topk(min(MIN_SUBJECTS, len(x)), dim=0).values[-1])
-            total = (mass * (adjusted - mean).nan_to_num()).sum(0)
-            offsets.append(total / mass.sum(0).clamp_min(1e-12))
-        distances = _pair_distances(x)
+        scaled = scaler(raw)
+        design = _design(scaled, covariates)
+        summarise = partial(_summarise_columns, design=design, proba=proba)
+        blocks = scaled.split(chunk_size(len(raw), raw.device, _BLOCK_ELEMENTS), dim=1)
+        parts = zip(*parallel_map(summarise, blocks, raw.device), strict=True)
+        counts, slopes, mean, offsets = (torch.cat(part, dim=-1) for part in parts)
+        distances = _pair_distances(scaled[:_MAX_ROWS_TO_COMPARE].clamp(-_CLIP, _CLIP))
         return cls(
             scaler=scaler,
             covariates=covariates,
             slopes=slopes,
             mean=mean,
-            stage_offsets=torch.stack(offsets),
+            stage_offsets=offsets,
             n_subjects=counts * is_checked,
             alike_below=distances[distances > 0].quantile(0.02).item() if distances.any() else 0,
         )
@@ -85,7 +77,7 @@ class CaseMix:
         A column that under eight subjects have, here or in training, gets 0.
         """
         x = self.scaler(raw)
-        adjusted = _adjusted(x, self.covariates, self.slopes)
+        adjusted = _adjusted(x, _design(x, self.covariates), self.slopes)
         # Rows that are much alike may be one subject's visits, and count as one.
         n_alike = (_pair_distances(x) <= self.alike_below).sum(1)
         counts = x.isfinite().sum(0) * (1 / n_alike).mean().clamp_min(1 / _MAX_VISITS)
@@ -109,8 +101,32 @@ def _design(x: Tensor, covariates: Tensor) -> Tensor:
     return x[:, covariates].nan_to_num().clamp(-_COVARIATE_CLIP, _COVARIATE_CLIP)
 
 
-def _adjusted(x: Tensor, covariates: Tensor, slopes: Tensor) -> Tensor:
-    return (x - _design(x, covariates) @ slopes).clamp(-_CLIP, _CLIP)
+def _adjusted(x: Tensor, design: Tensor, slopes: Tensor) -> Tensor:
+    return (x - design @ slopes).clamp(-_CLIP, _CLIP)
+
+
+def _summarise_columns(
+    x: Tensor, *, design: Tensor, proba: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The subjects, slopes, mean and stage offsets of each scaled column of ``x`` [n, d]."""
+    x = x.T.contiguous().T
+    is_measured = (~x.isnan()).to(x)
+    counts = is_measured.sum(0)
+    clipped = x.clamp(-_CLIP, _CLIP)
+    centred = (clipped - clipped.nansum(0) / counts).nan_to_num_()
+    # Over all rows, a column with gaps would get a slope that is too small by their share.
+    slopes = torch.linalg.pinv(design - design.mean(0)) @ centred * (len(x) / counts.clamp_min(1))
+    slopes *= counts >= 4 * MIN_SUBJECTS
+    adjusted = _adjusted(x, design, slopes)
+    mean = adjusted.nansum(0) / counts.clamp_min(1)
+    deviations = (adjusted - mean).nan_to_num_()
+    offsets = []
+    for weights in proba.T.contiguous():
+        mass = weights[:, None] * is_measured
+        # No subject counts for more than the fifth weightiest.
+        mass.clamp_max_(mass.topk(min(MIN_SUBJECTS, len(x)), dim=0).values[-1])
+        offsets.append((mass * deviations).sum(0) / mass.sum(0).clamp_min(1e-12))
+    return counts, slopes, mean, torch.stack(offsets)
 
 
 def _pair_distances(x: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """What the cohort's covariance says of each column, given the others. It needs no label."""
 
 from dataclasses import dataclass
+from functools import partial, reduce
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +15,15 @@ _ROUNDS = 8
 _STEPS = 5
 
 
+@np.errstate(all="ignore")
+def gram_matrix(rows: Tensor) -> Tensor:
+    """``rows @ rows.T``. On a CPU NumPy computes it, since it skips the mirrored half."""
+    if rows.device.type != "cpu":
+        return rows @ rows.T
+    values = rows.detach().numpy()
+    return torch.from_numpy(values @ values.T)
+
+
 def shrunk_axes(x: Tensor, max_axes: int, noise: float, generator: torch.Generator) -> Tensor:
     """A probabilistic-PCA covariance of centred rows ``x`` [n, d], with a fixed ``noise``.
 
@@ -22,7 +33,9 @@ def shrunk_axes(x: Tensor, max_axes: int, noise: float, generator: torch.Generat
     """
     count = min(max_axes, *x.shape)
     axes = torch.randn(x.shape[1], count, generator=generator, device=x.device, dtype=x.dtype)
-    scatter = x.T @ x if x.shape[1] <= min(len(x), 7 * count) else None  # if that is less work
+    scatter = (
+        gram_matrix(x.T) if x.shape[1] <= min(len(x), 7 * count) else None
+    )  # if that is less work
 
     def times_scatter(axes: Tensor) -> Tensor:
         return x.T @ (x @ axes) if scatter is None else scatter @ axes
@@ -43,34 +56,44 @@ class Gaussian:
 
     def conditional_mean_impute(self, x: Tensor, missing: Tensor) -> Tensor:
         """Move the ``missing`` cells of ``x`` toward their mean given the rest of their row."""
+        columns = missing.any(0).nonzero()[:, 0]
+        is_gap = missing.index_select(1, columns).to(x)
+        return x.index_copy(1, columns, self.conditional_means(x, columns, is_gap))
+
+    def conditional_means(self, x: Tensor, columns: Tensor, is_gap: Tensor) -> Tensor:
+        """The same for ``x[:, columns]`` alone, whose missing cells are 1 in ``is_gap``."""
         mean = self.mean.to(x)
         axes = self.axes.to(x)
-        columns = missing.any(0).nonzero()[:, 0]
-        gaps = missing[:, columns]
         loadings = axes[columns]
-        centred = x[:, columns] - mean[columns]
+        given = x.index_select(1, columns)
+        centred = given - mean[columns]
         others = axes.index_fill(0, columns, 0)
-        fixed = x @ others - mean @ others
+        maps = [[others, loadings.T], [loadings, loadings.T]]
+        if len(columns) <= axes.shape[1]:  # then it is less work not to go through the axes
+            maps = [[first @ second] for first, second in maps]
+        from_others, from_columns = (partial(reduce, torch.matmul, factors) for factors in maps)
+        fixed = from_others(x) - from_others(mean)
         for _ in range(_STEPS):
-            centred = torch.where(gaps, torch.addmm(fixed, centred, loadings) @ loadings.T, centred)
-        return x.index_copy(1, columns, torch.where(gaps, centred + mean[columns], x[:, columns]))
+            centred.lerp_(from_columns(centred).add_(fixed), is_gap)
+        return given.lerp(centred + mean[columns], is_gap)
 
 
 def fit_gaussian(x: Tensor, missing: Tensor, max_axes: int, generator: torch.Generator) -> Gaussian:
     """Fit and impute in turn, as in EM, from first guesses in the ``missing`` cells of ``x``."""
-    for _ in range(_ROUNDS):
+    columns = missing.any(0).nonzero()[:, 0]
+    is_gap = missing.index_select(1, columns).to(x)
+    x = x.clone()
+    for n_rounds_left in reversed(range(_ROUNDS if len(columns) else 1)):
         mean = x.mean(0)
-        gaussian = Gaussian(
-            mean, shrunk_axes(_winsorised(x - mean), min(max_axes, _AXES), _NOISE, generator)
-        )
-        if not missing.any():
-            break
-        x = gaussian.conditional_mean_impute(x, missing)
+        axes = shrunk_axes(_winsorise(x - mean), min(max_axes, _AXES), _NOISE, generator)
+        gaussian = Gaussian(mean, axes)
+        if n_rounds_left:
+            x[:, columns] = gaussian.conditional_means(x, columns, is_gap)
     return gaussian
 
 
-def _winsorised(x: Tensor) -> Tensor:
-    """No row longer than the fifth longest, or one far outlier would be a principal axis."""
+def _winsorise(x: Tensor) -> Tensor:
+    """In place: no row longer than the fifth longest, or one far outlier would be a main axis."""
     length = torch.linalg.vector_norm(x, dim=1, keepdim=True).clamp_min(1e-12)
     limit = length.topk(min(MIN_SUBJECTS, len(x)), dim=0).values[-1]
-    return x * (limit / length).clamp_max(1)
+    return x.mul_((limit / length).clamp_max(1))

@@ -2,9 +2,10 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import embedding_bag, pad
 
 from matchad.chunks import chunk_size
+from matchad.features.smallest import smallest
 from matchad.threads import parallel_map
 
 
@@ -34,7 +35,10 @@ def impute(x: Tensor, donors: Tensor, k: int) -> Tensor:
     squares, present = terms(values, has)
     donor_terms = torch.cat([present, -2 * values, squares], dim=1)
     present[:, -1] = x.shape[1] - len(incomplete)
-    blocks = _column_blocks(has, missing.any(0))
+    blocks = [
+        (columns, pool, values[:, columns][pool])
+        for columns, pool in _column_blocks(has, missing.any(0))
+    ]
 
     def fill(rows: Tensor) -> None:
         zeroed = x[rows].nan_to_num()
@@ -42,17 +46,16 @@ def impute(x: Tensor, donors: Tensor, k: int) -> Tensor:
         squares, seen = terms(zeroed, ~gaps)
         shared = seen @ present.T
         distance = torch.cat([squares, zeroed, seen], dim=1) @ donor_terms.T
-        distance = distance.div_(shared).masked_fill_(shared == 0, torch.inf)
-        for columns, pool in blocks:
+        distance.div_(shared).nan_to_num_(nan=torch.inf, posinf=torch.inf)  # 0 / 0, if none is
+        for columns, pool, pool_values in blocks:
             recipients = gaps[:, columns].any(1).nonzero()[:, 0]
-            candidates = distance.index_select(0, recipients).gather(
-                1, pool.expand(len(recipients), -1)
-            )
-            near = candidates.topk(min(k, len(pool)), largest=False, sorted=False)
-            usable = near.values.isfinite()[..., None]
-            mean = (values[:, columns][pool[near.indices]] * usable).sum(1) / usable.sum(1)
+            candidates = distance.index_select(0, recipients).index_select(1, pool)
+            near = smallest(candidates, min(k, len(pool)))
+            usable = candidates.gather(1, near).isfinite().to(x)
+            total = embedding_bag(near, pool_values, mode="sum", per_sample_weights=usable)
+            count = usable.sum(1, keepdim=True)
             cells = rows[recipients, None], columns
-            filled[cells] = torch.where(missing[cells] & usable.any(1), mean, filled[cells])
+            filled[cells] = torch.where(missing[cells] & (count > 0), total / count, filled[cells])
 
     chunks = missing.any(1).nonzero()[:, 0].split(chunk_size(len(donors), x.device, 2**20))
     parallel_map(fill, chunks, x.device)

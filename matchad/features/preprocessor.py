@@ -20,6 +20,7 @@ from matchad.features.scale import Scaler
 from matchad.features.steps import Clip, Imputer, SoftClip, Step
 from matchad.settings import OwnMarker
 from matchad.settings.model import MIN_SUBJECTS, PreprocessSettings
+from matchad.threads import Task
 
 _CLIP = Clip(limit=1e6)  # keeps squared distances finite in single precision
 _MAX_SAMPLE = 8192  # rows behind the landmarks and the covariance
@@ -85,9 +86,11 @@ class _ScaleThenImpute:
     def impute(self, x_missing: Tensor, search: "_DonorSearch") -> tuple[Imputer, Tensor]:
         sample = x_missing[search.sample]
         filled = impute(sample, search.donors, search.n_neighbors)
-        donors = search.landmarks(filled)
+        grouping = Task(partial(search.landmarks, filled), filled.device)
         # No more axes than landmarks: with one for each subject, they would span the rows.
-        gaussian = fit_gaussian(filled, sample.isnan(), len(donors), search.generator)
+        max_axes = len(search.subjects[search.sample].unique()) // MIN_SUBJECTS
+        gaussian = fit_gaussian(filled, sample.isnan(), max_axes, search.generator)
+        donors = grouping.result()
         imputer = Imputer(donors=donors, n_neighbors=search.n_landmarks, gaussian=gaussian)
         # Fill again as prediction will, so that a saved model sees what training saw.
         return imputer, by_chunks(imputer, x_missing)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from matchad.features.smallest import smallest
 from matchad.nn.index import nearest_others
 from matchad.nn.neighbors import affinity, bandwidth, distances
 
@@ -65,9 +66,9 @@ def _neighbours(z: Tensor, k: int) -> tuple[Tensor, Tensor]:
         lengths = centred.square().sum(-1)
         scores = torch.baddbmm(lengths[:, None], centred, centred.mT, alpha=-2)
         scores.detach().diagonal(0, 1, 2).fill_(torch.inf)
-        found = scores.topk(k, largest=False, sorted=False)
-        squares = (found.values + lengths[..., None]).flatten(0, 1)
-        return found.indices, squares.clamp_min(1e-12).sqrt()
+        near = smallest(scores, k)
+        squares = (scores.gather(2, near) + lengths[..., None]).flatten(0, 1)
+        return near, squares.clamp_min(1e-12).sqrt()
     near = nearest_others(z, k)
     return near, torch.cat(
         [distances(points, points, rows) for points, rows in zip(z, near, strict=True)]
@@ -89,27 +90,32 @@ class Propagation(MessagePassing):
     """Eq. 8: ``F <- alpha S F + (1 - alpha) Y`` from ``F = Y``, each [n_members, n, n_stages]."""
 
     def __init__(self, alpha: float) -> None:
-        super().__init__(aggr="sum")
+        super().__init__(aggr="sum", node_dim=1)
         self.alpha = alpha
 
     def steps_for(self, tolerance: float) -> int:
         """Steps that shrink the error by ``tolerance`` (Lemma 2.1), known without a device sync."""
         return math.ceil(math.log(tolerance) / math.log(max(self.alpha, tolerance)))
 
-    def forward(self, graph: Graph, y0: Tensor, steps: int) -> Tensor:
-        """F after so many ``steps``, from the initial labels ``y0`` (Zhou et al. 2004)."""
-        f = y0
+    def forward(self, graph: Graph, y0: Tensor, steps: int, start: Tensor | None = None) -> Tensor:
+        """F after so many ``steps``, from ``start`` or else from ``y0`` (Zhou et al. 2004)."""
+        initial = by_stage(y0)
+        f = initial if start is None else by_stage(start)
         for _ in range(steps):
-            f = self.step(graph, y0, f)
-        return f
+            f = initial.lerp(self.propagate(graph.edges, f=f, weights=graph.weights), self.alpha)
+        return f.T.reshape(y0.shape).contiguous()
 
     def step(self, graph: Graph, y0: Tensor, f: Tensor) -> Tensor:
         """One application of eq. 8 to ``f``."""
-        from_neighbours = self.propagate(graph.edges, f=f.flatten(0, 1), weights=graph.weights)
-        return torch.lerp(y0, from_neighbours.view_as(y0), self.alpha)
+        return self.forward(graph, y0, 1, start=f)
 
     def message(self, f_j: Tensor, weights: Tensor) -> Tensor:
-        return weights[:, None] * f_j
+        return weights * f_j
 
     def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
         """Skip torch-geometric's code generation, which leaves a file in the temp directory."""
+
+
+def by_stage(f: Tensor) -> Tensor:
+    """``f`` [n_members, n, n_stages] as [n_stages, n_nodes], which is faster to sum over edges."""
+    return f.flatten(0, 1).T.contiguous()

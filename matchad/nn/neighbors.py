@@ -5,9 +5,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from matchad.chunks import chunk_size
+from matchad.features.smallest import smallest
 from matchad.threads import parallel_map
 
-_BLOCK = 16
+_BLOCK = 8
 
 
 @torch.no_grad()
@@ -26,28 +27,24 @@ def nearest(queries: Tensor, points: Tensor, k: int, *, exclude_self: bool = Fal
     if n > 4 * k * _BLOCK:  # pad to whole blocks, with points that are never near
         points = pad(points, (0, 0, 0, -n % _BLOCK))
         points[:, n:, -1] = torch.finfo(points.dtype).max
-    size = chunk_size(n_members * n, points.device)
+    size = chunk_size(n_members * n, points.device, 2**20)
 
     def search(start: int) -> Tensor:
         scores = queries[:, start : start + size] @ points.mT
         if exclude_self:
             scores.diagonal(start, 1, 2).fill_(torch.inf)
-        return _smallest_by_blocks(scores, k) if n > 4 * k * _BLOCK else _smallest(scores, k)
+        return _smallest_by_blocks(scores, k) if n > 4 * k * _BLOCK else smallest(scores, k)
 
     return torch.cat(parallel_map(search, range(0, queries.shape[1], size), points.device), dim=1)
-
-
-def _smallest(scores: Tensor, k: int) -> Tensor:
-    return scores.topk(k, largest=False, sorted=False).indices
 
 
 def _smallest_by_blocks(scores: Tensor, k: int) -> Tensor:
     """The k smallest values lie in the k blocks with the smallest minima, which cost little."""
     stride = scores.shape[-1] // _BLOCK
-    blocks = _smallest(scores.unflatten(-1, (_BLOCK, stride)).amin(-2), k)
+    blocks = smallest(scores.unflatten(-1, (_BLOCK, stride)).amin(-2), k)
     offsets = stride * torch.arange(_BLOCK, device=scores.device)
     candidates = (blocks[..., None] + offsets).flatten(-2)
-    return candidates.gather(-1, _smallest(scores.gather(-1, candidates), k))
+    return candidates.gather(-1, smallest(scores.gather(-1, candidates), k))
 
 
 def distances(queries: Tensor, points: Tensor, near: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from matchad.nn.graph import Graph
+from matchad.nn.graph import Graph, by_stage
 
 
 def autoencoder_loss(x: Tensor, decoded: Tensor, z: Tensor, kl_weight: float) -> Tensor:
@@ -26,9 +26,12 @@ def cross_entropy(log_probabilities: Tensor, target: Tensor) -> Tensor:
 
 def smoothness(graph: Graph, f: Tensor) -> Tensor:
     """``sum_ij w_ij |f_i - f_j|^2``."""
-    source, target = (f.flatten(0, 1).index_select(0, end) for end in graph.edges)
-    energy = graph.affinity * (source - target).square().sum(-1)
-    return f.new_zeros(len(f)).index_add(0, graph.edges[1] // f.shape[1], energy)
+    values = by_stage(f)
+    source, target = graph.edges.unbind()
+    gaps = values.index_select(1, source) - values.index_select(1, target)
+    energy = graph.affinity * (gaps * gaps).sum(0)
+    by_node = energy.new_zeros(values.shape[1]).scatter_add(0, target, energy)
+    return by_node.view(len(f), -1).sum(1)
 
 
 def unit_variance(z: Tensor) -> Tensor:

@@ -1,8 +1,10 @@
 """Entropic transport between consecutive stages (Algorithm 4), as a differentiable loss."""
 
 import torch
-from geomloss import SamplesLoss
+from geomloss._legacy.sinkhorn_divergence import epsilon_schedule, sinkhorn_loop
 from torch import Tensor, nn
+
+_MIN_WEIGHT = 1e-15  # in place of 0, since an exponential that underflows is slow on a CPU
 
 
 def sinkhorn(a: Tensor, x: Tensor, b: Tensor, y: Tensor, entropy: float) -> Tensor:
@@ -11,21 +13,50 @@ def sinkhorn(a: Tensor, x: Tensor, b: Tensor, y: Tensor, entropy: float) -> Tens
     Weights are [batch, points] and sum to 1; points are [batch, points, e]. ``eps`` is ``entropy``
     times each problem's mean cost. The gradient approximates that of ``<T, C>`` at the optimal
     plan: GeomLoss stops after a fixed schedule, before its plan has converged.
+
+    This calls the loop behind GeomLoss's ``SamplesLoss``, which would make half as many calls to
+    the device again, and build the costs twice.
     """
-    with torch.no_grad():
-        centre = a[:, None] @ x
-        cost = a[:, None] @ torch.cdist(x - centre, y - centre).square() @ b[..., None]
-        scale = cost.clamp_min(1e-12).sqrt()
-    # With the mean cost scaled to 1, one annealing schedule suits every problem. GeomLoss halves
-    # the cost, and switches autograd on for whatever follows it unless the mode is restored.
-    # It iterates once per annealing step, and a smaller entropy takes more of them to converge.
+    a = a[..., None]
+    b = b[:, None]
+    centre = (a * x.detach()).sum(1, keepdim=True)
+    x = x - centre
+    y = y - centre
+    lengths = x.square().sum(2, keepdim=True) + y.square().sum(2)[:, None]
+    cost = torch.baddbmm(lengths, x, y.mT, alpha=-2).to(a)
+    # With the mean cost scaled to 1, one annealing schedule suits every problem. GeomLoss iterates
+    # once per annealing step, and a smaller entropy takes more of them to converge.
+    mean_cost = (a * b * cost.detach()).sum((1, 2), keepdim=True).clamp_min(1e-12)
+    cost = cost / mean_cost
     scaling = min(max(1 - 20 * entropy**2, 0.5), 0.99)
-    blur = (entropy / 2) ** 0.5
-    loss = SamplesLoss(blur=blur, diameter=1.0, scaling=scaling, debias=False, backend="tensorized")
-    x, y = (((points - centre) / scale).contiguous() for points in (x, y))
-    with torch.set_grad_enabled(torch.is_grad_enabled()):
-        value: Tensor = loss(a.contiguous(), x, b.contiguous(), y)
-    return 2 * value * cost.flatten()
+    schedule = epsilon_schedule(p=2, diameter=2**0.5, blur=entropy**0.5, scaling=scaling)
+    log_a = a.clamp_min(_MIN_WEIGHT).log()
+    log_b = b.clamp_min(_MIN_WEIGHT).log()
+    with torch.no_grad():  # which also restores the mode, since GeomLoss switches autograd on
+        *_, g, f = sinkhorn_loop(
+            _softmin,
+            log_a,
+            log_b,
+            C_xxs=None,
+            C_yys=None,
+            C_xys=(cost, 2),
+            C_yxs=(cost, 1),
+            eps_list=schedule,
+            rho=None,
+            debias=False,
+            last_extrapolation=False,
+        )
+    # The mean of the two semi-dual objectives. The gradient of each in the costs is a plan.
+    next_f = _softmin(entropy, (cost, 2), log_b.add(g, alpha=1 / entropy))
+    next_g = _softmin(entropy, (cost, 1), log_a.add(f, alpha=1 / entropy))
+    total = (a * (f + next_f)).sum((1, 2)) + (b * (g + next_g)).sum((1, 2))
+    return total * mean_cost.flatten() / 2
+
+
+def _softmin(eps: float, cost_and_dim: tuple[Tensor, int], log_mass: Tensor) -> Tensor:
+    """Sinkhorn's update of one cloud's potential, along the other cloud's dimension of the cost."""
+    cost, dim = cost_and_dim
+    return -eps * torch.add(log_mass, cost, alpha=-1 / eps).logsumexp(dim, keepdim=True)
 
 
 class StageTransport(nn.Module):

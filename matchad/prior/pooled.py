@@ -90,9 +90,14 @@ class Prior:
     def __call__(self, x: Tensor) -> Tensor:
         """Probabilities [n, n_stages] for weighted features ``x`` [n, d]."""
         frequencies = self.frequencies.to(x)
+        # Two maps, since to set the cosines and sines side by side takes as long as to find them.
+        of_cosines, of_sines = (
+            Ridge(half, self.kernel.offset / 2) for half in self.kernel.weights.chunk(2)
+        )
 
         def base_proba(rows: Tensor) -> Tensor:
-            kernel_fit = self.kernel(random_fourier_features(rows, frequencies))
+            angles = rows @ frequencies
+            kernel_fit = of_cosines(angles.cos()) + of_sines(angles.sin())
             return self.readout(self.linear(rows), kernel_fit, self.forest(rows))
 
         chunks = x.split(chunk_size(2 * _N_FREQUENCIES, x.device))

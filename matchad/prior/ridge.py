@@ -9,12 +9,11 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 from torch.nn.functional import linear
 
-from matchad.chunks import chunk_size
+from matchad.features.covariance import gram_matrix
 
 _LEVELS = [10 ** (half / 2) for half in range(-4, 4)]
 _NEGLIGIBLE = 6.0  # in log evidence
 _MAX_FOR_DOUBLE = 512
-_GRAM_BLOCK = 192
 
 
 @dataclass(frozen=True)
@@ -25,8 +24,7 @@ class Ridge:
     offset: Tensor
 
     def __call__(self, basis: Tensor) -> Tensor:
-        # With so few outputs, this layout is four times faster than ``basis @ weights``.
-        return linear(basis, self.weights.to(basis).T.contiguous(), self.offset.to(basis))
+        return _times(basis, self.weights.to(basis)) + self.offset.to(basis)
 
 
 @dataclass(frozen=True)
@@ -43,9 +41,14 @@ class SubjectMeans:
     def of(cls, subjects: Tensor, labels: Tensor) -> "SubjectMeans":
         """For rows with these subjects and labels."""
         pairs = subjects * (labels.max() + 1) + labels
-        return cls(*pairs.unique(return_inverse=True, return_counts=True)[1:])
+        _, group, sizes = pairs.unique(return_inverse=True, return_counts=True)
+        if len(sizes) == len(group):  # each row is its own mean, and stays in its place
+            group = torch.arange(len(group), device=group.device)
+        return cls(group, sizes)
 
     def __call__(self, rows: Tensor) -> Tensor:
+        if len(self.sizes) == len(rows):
+            return rows
         sums = rows.new_zeros(len(self.sizes), rows.shape[1]).index_add_(0, self.group, rows)
         return sums.div_(self.sizes[:, None])
 
@@ -88,7 +91,7 @@ class _Primal:
         self.centred = centred.to(self.gram)
 
     def normal_equations(self, centred: Tensor) -> tuple[Tensor, Tensor]:
-        return _lower_gram(self.basis.T), self.basis.T @ centred
+        return gram_matrix(self.basis.T), _times(self.basis.T, centred)
 
     def misfit(self, explained: Tensor, penalty: float) -> Tensor:
         """``y' (K + penalty I)^-1 y``, from the quadratic form of the right side."""
@@ -99,7 +102,7 @@ class _Primal:
         slopes = torch.cholesky_solve(self.right_side, lower).to(self.basis)
         whitened = solve_triangular(lower.to(self.basis), self.basis.T, upper=False)
         leverage = whitened.square_().sum(0)[:, None]
-        residuals = self.centred.to(slopes) - self.basis @ slopes
+        residuals = self.centred.to(slopes) - _times(self.basis, slopes)
         return slopes, residuals / (1 - leverage).clamp_min(1e-6)
 
     def factor(self, penalty: float) -> _Factor:
@@ -120,16 +123,16 @@ class _Dual(_Primal):
     """The same in the space of the n rows."""
 
     def normal_equations(self, centred: Tensor) -> tuple[Tensor, Tensor]:
-        return _lower_gram(self.basis), centred
+        return gram_matrix(self.basis), centred
 
     def misfit(self, explained: Tensor, penalty: float) -> Tensor:
         return explained
 
     def solve(self, lower: Tensor) -> tuple[Tensor, Tensor]:
         inverse = torch.cholesky_inverse(lower)
-        coefficients = inverse @ self.centred
+        coefficients = _times(inverse, self.centred)
         residuals = coefficients / inverse.diagonal()[:, None]
-        return self.basis.T @ coefficients.to(self.basis), residuals.to(self.basis)
+        return _times(self.basis.T, coefficients.to(self.basis)), residuals.to(self.basis)
 
 
 def _likely_factors(problem: _Primal) -> list[_Factor]:
@@ -148,11 +151,8 @@ def _likely_factors(problem: _Primal) -> list[_Factor]:
     return [factor for factor in factors if factor.log_evidence >= best - _NEGLIGIBLE]
 
 
-def _lower_gram(rows: Tensor) -> Tensor:
-    """``rows @ rows.T``, of which only the lower triangle is sure to be filled."""
-    gram = rows.new_zeros(len(rows), len(rows))
-    size = chunk_size(1, rows.device, _GRAM_BLOCK)
-    for start in range(0, len(rows), size):
-        end = start + size
-        gram[start:end, :end] = rows[start:end] @ rows[:end].T
-    return gram
+def _times(matrix: Tensor, few_columns: Tensor) -> Tensor:
+    """``matrix @ few_columns``, in the layout for which MKL is 4 to 18 times faster."""
+    if matrix.is_contiguous():
+        return linear(matrix, few_columns.T.contiguous())
+    return (few_columns.T @ matrix.T).T

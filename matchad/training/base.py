@@ -1,9 +1,9 @@
 """What every method's LightningModule shares: the descent, the logs, and the checkpoint."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, Self, cast
+from typing import IO, Any, Self, TypeVar, cast
 
 import pandas as pd
 import torch
@@ -25,6 +25,7 @@ from matchad.inference.model_file import model_entries, model_in, read_checkpoin
 from matchad.nn.visits import VisitPropagation
 from matchad.notes import Account
 from matchad.settings.commands import model_settings
+from matchad.threads import parallel_map
 from matchad.training.optimizer import Schedule, plan_steps
 from matchad.training.step_log import StepLog
 from matchad.training.support import check_data, refuse_unsupported
@@ -33,6 +34,8 @@ from matchad.training.transduction import Transduction
 TRAINED_ON = "trained_on"
 """The entry of a checkpoint that names the data and the kind of device behind its weights."""
 _VISITS_RATE = 0.15
+
+T = TypeVar("T")
 
 
 class CohortModule(LightningModule, ABC):
@@ -155,12 +158,12 @@ class CohortModule(LightningModule, ABC):
     def descend(self, terms: dict[str, Tensor]) -> None:
         """Take one gradient step on the weighted sum of the loss ``terms``, each [n_members]."""
         optimizer = cast(torch.optim.Optimizer, self.optimizers())
-        weights = self.term_weights
-        loss = cast(
-            Tensor, sum(weights[name] * terms[name].sum() for name in terms if weights[name])
-        )
+        by_member = torch.zeros((), device=self.device)
         for name, term in terms.items():
             self.log_step(f"loss/{name}", term)
+            if weight := self.term_weights[name]:
+                by_member = by_member.add(term, alpha=weight)
+        loss = by_member.sum()
         optimizer.zero_grad()
         if loss.requires_grad:  # without layers there may be nothing to train
             self.manual_backward(loss)
@@ -224,13 +227,20 @@ class CohortModule(LightningModule, ABC):
         """Whether a sample of rows cannot stand for the cohort between rounds."""
         return False
 
-    def input_chunks(
-        self, data: TrainingData, rows: Tensor, *, whole: bool = False
-    ) -> Iterator[Tensor]:
-        """Each member's inputs [n_members, size, n_inputs] for ``rows``, in parts or ``whole``."""
-        size = len(rows) if whole else chunk_size(self.hparams["n_features"], rows.device, 2**20)
-        for part in rows.expand(data.folds.n_members, -1).split(size, dim=1):
-            yield data.inputs(part).to(self.dtype)
+    def apply_to_rows(
+        self,
+        network: Callable[[Tensor], T],
+        data: TrainingData,
+        rows: Tensor,
+        *,
+        whole: bool = False,
+    ) -> list[T]:
+        """``network`` of each member's inputs for ``rows``, in parts or ``whole``."""
+        size = len(rows) if whole else chunk_size(self.hparams["n_features"], rows.device, 2**18)
+        parts = rows.expand(data.folds.n_members, -1).split(size, dim=1)
+        return parallel_map(
+            lambda part: network(data.inputs(part).to(self.dtype)), parts, rows.device
+        )
 
     # Prediction
 

@@ -19,6 +19,7 @@ from matchad.nn.augment import Augment
 from matchad.nn.objective import normalised
 from matchad.randomness import numpy_stream
 from matchad.settings.model import GraphSettings, MatchADSettings, SSLSettings
+from matchad.threads import prefetched
 
 
 class PretrainingBatch(NamedTuple):
@@ -100,9 +101,13 @@ def half_labelled_batches(data: TrainingData, epoch: int) -> Iterator[GraphBatch
     ]
     others = _without_replacement(all_rows, min(half, len(all_rows)), model.steps, generator)
     rows = torch.cat([torch.stack(labelled), others.expand(len(labelled), -1, -1)], dim=2)
-    generator = data.stream("steps", epoch)
-    for step_rows, visits in zip(rows.unbind(1), _visit_batches(data, epoch), strict=False):
-        yield _graph_batch(data, step_rows, n_labelled, generator)._replace(visits=visits)
+    # A batch is made during the step before it, so the two cannot share their random numbers.
+    for_steps = data.stream("steps", epoch)
+    batches = (
+        _graph_batch(data, step, n_labelled, generator)._replace(generator=for_steps, visits=visits)
+        for step, visits in zip(rows.unbind(1), _visit_batches(data, epoch), strict=False)
+    )
+    yield from prefetched(batches, data.context.device)
 
 
 def _visit_batches(data: TrainingData, epoch: int) -> Iterator[VisitBatch | None]:

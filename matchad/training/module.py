@@ -5,6 +5,7 @@ between the labels, the transport plans and the weights within each step.
 """
 
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -32,6 +33,7 @@ from matchad.randomness import torch_stream
 from matchad.settings.model import GraphSettings, MatchADSettings
 from matchad.training.base import CohortModule, check_finite
 from matchad.training.batches import GraphBatch, PretrainingBatch
+from matchad.training.branches import terms_of_branches
 from matchad.training.callbacks import LabelChangeStopping
 from matchad.training.optimizer import copy_pretrained_weights, frozen, plan_steps
 
@@ -71,18 +73,15 @@ class GraphModule(CohortModule):
             "smoothness": settings.smoothness_weight,
         }
 
-    def reconstruct(
-        self, network: Autoencoder, x: Tensor, x_corrupt: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The embedding of ``x_corrupt``, and L_AE (eq. 5) against ``x``."""
-        z, reconstruction = network(x_corrupt)
-        return z, autoencoder_loss(x, reconstruction, z, self.settings.kl_weight)
+    def reconstruction_error(self, network: Autoencoder, x: Tensor, z: Tensor) -> Tensor:
+        """L_AE (eq. 5), for the embedding ``z`` of ``x`` or of a corrupted copy."""
+        return autoencoder_loss(x, network.decoder(z), z, self.settings.kl_weight)
 
     def pretraining_step(self, batch: PretrainingBatch) -> None:
         """Algorithm 2."""
         assert self.pretrained is not None
-        _, error = self.reconstruct(self.pretrained, batch.x, batch.x_corrupt)
-        self.descend({"autoencoder": error})
+        z = self.pretrained.encoder(batch.x_corrupt)
+        self.descend({"autoencoder": self.reconstruction_error(self.pretrained, batch.x, z)})
 
     def transport_costs(self, z: Tensor, stage: Tensor, generator: torch.Generator) -> Tensor:
         """The Sinkhorn cost [n_members, n_stages - 1] from each stage to the next (Algorithm 4)."""
@@ -121,9 +120,11 @@ class GraphModule(CohortModule):
     @torch.no_grad()
     def transduce(self, data: TrainingData, rows: Tensor) -> MemberOutputs:
         # Batch normalisation takes its statistics from all rows together, and keeps them.
-        chunks = self.input_chunks(data, rows, whole=self.settings.batch_norm)
-        with in_mode(self.autoencoder.encoder, training=True):
-            z = torch.cat([self.autoencoder.encoder(x) for x in chunks], dim=1)
+        encoder = self.autoencoder.encoder
+        with in_mode(encoder, training=True):
+            chunks = self.apply_to_rows(encoder, data, rows, whole=self.settings.batch_norm)
+        z = torch.cat(chunks, dim=1)
+        del chunks
         check_finite(z)
         return propagate_members(
             z,
@@ -158,33 +159,48 @@ class MatchADModule(GraphModule):
     def training_step(self, batch: GraphBatch | PretrainingBatch, batch_idx: int) -> None:
         if isinstance(batch, PretrainingBatch):
             return self.pretraining_step(batch)
-        y0 = batch.y0
-        n = batch.n_labelled
-        terms = {}
 
         # 1. Embed.
-        z, terms["autoencoder"] = self.reconstruct(self.autoencoder, batch.x, batch.x_corrupt)
+        z = self.autoencoder.encoder(batch.x_corrupt)
 
-        # 2. Propagate over the batch's kNN graph, with the first n labels withheld,
-        # and along each person's visits.
-        graph = self.graph(z)
-        f = normalised(self.propagation(graph, y0 * ~batch.withheld, _BATCH_HOPS), floor=1e-4)
-        log_p = self.head(z).log_softmax(-1)
-        terms["propagation"] = cross_entropy(f[:, :n].log(), y0[:, :n])
-        terms["smoothness"] = smoothness(graph, f) / (len(graph.weights) / len(f))
-        terms["head"] = cross_entropy(log_p[:, :n], y0[:, :n])
-        terms["head"] = terms["head"] + cross_entropy(log_p[:, n:], y0[:, n:])
+        # 2. Decode and classify; and beside that, propagate and transport.
+        branches = partial(self.decoding_terms, batch), partial(self.graph_terms, batch)
+        parameters = [*self.autoencoder.decoder.parameters(), *self.head.parameters()]
+        terms = terms_of_branches(branches, z, parameters)
+
+        # 3. Propagate along each person's visits.
         if batch.visits is not None:
             terms["visits"] = self.visit_loss(batch.visits)
 
-        # 3. Transport each stage onto the next, at a scale that the encoder cannot shrink.
-        if self.hparams["ordered"]:
+        # 4. Descend on eq. 13.
+        return self.descend(terms)
+
+    def decoding_terms(self, batch: GraphBatch, z: Tensor) -> dict[str, Tensor]:
+        """L_AE, and the head's loss, in which the first n rows weigh as much as the rest."""
+        n = batch.n_labelled
+        log_p = self.head(z).log_softmax(-1)
+        log_p_first, log_p_rest = log_p.tensor_split([n], dim=1)
+        y0_first, y0_rest = batch.y0.tensor_split([n], dim=1)
+        return {
+            "autoencoder": self.reconstruction_error(self.autoencoder, batch.x, z),
+            "head": cross_entropy(log_p_first, y0_first) + cross_entropy(log_p_rest, y0_rest),
+        }
+
+    def graph_terms(self, batch: GraphBatch, z: Tensor) -> dict[str, Tensor]:
+        """L_prop and L_smooth on the batch's kNN graph, with n labels withheld; and L_OT."""
+        y0 = batch.y0
+        n = batch.n_labelled
+        graph = self.graph(z)
+        f = normalised(self.propagation(graph, y0 * ~batch.withheld, _BATCH_HOPS), floor=1e-4)
+        terms = {
+            "propagation": cross_entropy(f[:, :n].log(), y0[:, :n]),
+            "smoothness": smoothness(graph, f) / (len(graph.weights) / len(f)),
+        }
+        if self.hparams["ordered"]:  # each stage onto the next, at a scale that cannot shrink
             stage = torch.where(batch.withheld, y0, f).argmax(-1)
             costs = self.transport_costs(unit_variance(z), stage, batch.generator)
             terms["transport"] = costs.mean(1)
-
-        # 4. Descend on eq. 13.
-        return self.descend(terms)
+        return terms
 
     def visit_loss(self, batch: VisitBatch) -> Tensor:
         """L_prop on the edges between visits: each diagnosis from no other, and from the others."""
@@ -201,12 +217,9 @@ class MatchADModule(GraphModule):
             self.log_epoch(f"visits/{name}", values[FINAL])
         super().on_train_epoch_end()
 
-    def reconstruct(
-        self, network: Autoencoder, x: Tensor, x_corrupt: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def reconstruction_error(self, network: Autoencoder, x: Tensor, z: Tensor) -> Tensor:
         """L_AE is a mean over the features, so that a table's width does not weigh it."""
-        z, error = super().reconstruct(network, x, x_corrupt)
-        return z, error / x.shape[-1]
+        return super().reconstruction_error(network, x, z) / x.shape[-1]
 
 
 class PaperModule(GraphModule):
@@ -218,7 +231,8 @@ class PaperModule(GraphModule):
         terms = {}
 
         # 1. Embed.
-        z, terms["autoencoder"] = self.reconstruct(self.autoencoder, batch.x, batch.x_corrupt)
+        z = self.autoencoder.encoder(batch.x_corrupt)
+        terms["autoencoder"] = self.reconstruction_error(self.autoencoder, batch.x, z)
 
         # 2. Propagate until F settles. L_prop is its residual, and so nearly 0.
         graph = self.graph(z)

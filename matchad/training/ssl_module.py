@@ -79,7 +79,7 @@ class PseudoLabelModule(CohortModule):
 
     @torch.no_grad()
     def transduce(self, data: TrainingData, rows: Tensor) -> MemberOutputs:
-        chunks = [self.teacher(x) for x in self.input_chunks(data, rows)]
+        chunks = self.apply_to_rows(self.teacher, data, rows)
         log_p = torch.cat([log_p for _, log_p in chunks], dim=-2)
         check_finite(log_p)
         return MemberOutputs(

@@ -16,6 +16,7 @@ from matchad.crossfit.visits import VisitResult
 from matchad.inference.model import Model
 from matchad.notes import Note
 from matchad.scoring.postprocessor import CalibratedPrediction
+from matchad.threads import Task
 
 if TYPE_CHECKING:
     from matchad.training.base import CohortModule
@@ -74,10 +75,12 @@ class Transduction:
     @cached_property
     def model(self) -> Model:
         """The final member, as it stages new tables."""
+        outputs = self.outputs
+        condensing = Task(self.module.classifier, self.data.context.device)
         return final_model(
             self.data,
-            self.outputs,
-            classifier=self.module.classifier(),
+            outputs,
+            classifier=condensing.result,
             cross_fitted=self.cross_fitted,
             visits=self.along_visits.model if self.along_visits else None,
             follow_up=self.follow_up,
@@ -86,11 +89,12 @@ class Transduction:
 
     def result(self) -> FitResult:
         """The predictions with their flags, scores and notes."""
+        model = self.model
         return fit_result(
             self.data,
             self.outputs,
             self.predictions,
-            self.model,
+            model,
             visits=self.along_visits,
             follow_up=self.follow_up,
         )

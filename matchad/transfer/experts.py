@@ -41,9 +41,10 @@ class Experts:
         if not self._can_learn(given):
             return None, None
         member = self._fit(given, is_final=True)
-        assert member.prior is not None
+        assert member.condense_prior is not None
         shares = self._shares(given)
-        return LocalExpert(prior=member.prior, weights=member.weights, shares=shares), member
+        prior = member.condense_prior()
+        return LocalExpert(prior=prior, weights=member.weights, shares=shares), member
 
     def out_of_fold(self) -> tuple[np.ndarray, Tensor]:
         """Labelled rows, and the evidence on each of an expert that did not see its subject."""
