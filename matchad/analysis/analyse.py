@@ -1,6 +1,7 @@
 """All analyses of one fit."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from matchad.analysis.performance import Performance, performance
 from matchad.analysis.prevalence import Prevalence, prevalence
 from matchad.analysis.progression import Progression, describe_progression
 from matchad.crossfit.results import FitResult
-from matchad.threads import task_threads
+from matchad.threads import Task, task_threads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,19 +52,29 @@ def estimate(result: FitResult) -> Estimates:
         )
 
 
-def analyse(result: FitResult, estimates: Estimates | None = None) -> Analysis:
-    """Describe the cohort and its stages, and explain the model. Any ``estimates`` are reused."""
+@task_threads()
+def analyse(
+    result: FitResult,
+    estimates: Estimates | None = None,
+    attributing: Task[Attribution] | None = None,
+) -> Analysis:
+    """Describe the cohort and its stages, and explain the model.
+
+    Any ``estimates`` are reused, and so is a task that is ``attributing`` already.
+    """
+    attributing = attributing or Task(partial(attribute, result))
     estimates = estimates or estimate(result)
+    progression = describe_progression(result)
+    courses = describe_courses(result)
+    attribution = attributing.result()
+    leading = leading_markers(result.cohort, attribution.importance)
     folds = result.folds
     weights = None if folds.weights is None else np.where(folds.is_labelled, folds.weights, 1)
-    with task_threads():
-        attribution = attribute(result)
-        leading = leading_markers(result.cohort, attribution.importance)
-        return Analysis(
-            **vars(estimates),
-            progression=describe_progression(result),
-            attribution=attribution,
-            courses=describe_courses(result),
-            characteristics=by_stage(result.cohort, leading, weights),
-            severity=along_severity(result, leading),
-        )
+    return Analysis(
+        **vars(estimates),
+        progression=progression,
+        attribution=attribution,
+        courses=courses,
+        characteristics=by_stage(result.cohort, leading, weights),
+        severity=along_severity(result, leading),
+    )

@@ -14,6 +14,7 @@ from matchad.settings import (
     AdaptSettings,
     DataSettings,
     EvaluateSettings,
+    FitSettings,
     ForecastSettings,
     PredictSettings,
     SimulateSettings,
@@ -38,23 +39,38 @@ def run_train(out: Path | None, config: Path | None, resume: Path | None, **opti
     cohort = _read("train", settings, resumed, out)
 
     from matchad.cli import terminal
-    from matchad.cli.progress import Progress
-    from matchad.runs.checkpoint import continuation
+    from matchad.crossfit.data import with_folds
     from matchad.runs.folder import start_run
-    from matchad.runs.train import report_training, train
-    from matchad.training.datamodule import CohortDataModule
-    from matchad.training.trainer import accelerator
+    from matchad.runs.startup import data_module
+    from matchad.threads import task_threads
+    from matchad.training.devices import accelerator
 
-    checkpoint, fitting = continuation(resumed, settings)
-    data = CohortDataModule(cohort, fitting)
+    checkpoint = None
+    fitting: FitSettings = settings
+    if resumed:
+        from matchad.runs.checkpoint import continuation
+
+        checkpoint, fitting = continuation(resumed, settings)
+    to_fit, folds = with_folds(cohort, fitting)
     accelerator(fitting.trainer)  # a missing GPU is reported before a folder is made
     folder = resumed or start_run("train", out, settings, cohort)
     hint = resume_line("train", folder.path)
     processes = settings.trainer.processes
-    with resumable(hint), exit_on_signal(hint) if processes > 1 else nullcontext():
+    with resumable(hint), exit_on_signal(hint) if processes > 1 else nullcontext(), task_threads():
         if processes > 1:
             print(f"\nWaiting for all {processes} processes.", flush=True)
-        trained = train(data, folder, resume=checkpoint, callbacks=[Progress()])
+        data = data_module(to_fit, fitting, folds, needed_next="matchad.runs.train")
+
+        from matchad.cli.progress import Progress
+        from matchad.runs.train import report_training, train
+
+        trained = train(
+            data,
+            folder,
+            resume=checkpoint,
+            callbacks=[Progress()],
+            will_report=not settings.no_report,
+        )
         assert trained is not None
         terminal.show_run(trained, folder)
         if not settings.no_report:

@@ -15,14 +15,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
+from matchad import limits
 from matchad.cohort.cohort import Cohort
-from matchad.crossfit.covariates import covariates_in
+from matchad.crossfit.covariates import covariates_in, with_covariates
 from matchad.crossfit.distributed import DistributedContext
 from matchad.crossfit.folds import FINAL, Folds
 from matchad.crossfit.markers import CohortMarkers, MarkerSummary, uses_markers
 from matchad.crossfit.members import Member, MemberFitter
 from matchad.crossfit.reweighting import cohort_weights
 from matchad.crossfit.visits import VisitData, uses_visits
+from matchad.errors import InputError
 from matchad.features.adjust import Adjustment
 from matchad.features.applicability import Applicability, ApplicabilityDomain
 from matchad.features.preprocessor import Preprocessed, Preprocessor, fit_preprocessor
@@ -130,6 +132,19 @@ class TrainingData:
         for values in np.nan_to_num(sample), self.folds.labels, self.folds.fold:
             digest.update(values.astype(float).tobytes())
         return digest.hexdigest()
+
+
+def with_folds(
+    cohort: Cohort, settings: FitSettings, folds: Folds | None = None
+) -> tuple[Cohort, Folds]:
+    """The cohort with the covariates that ``adjust`` needs, and ``folds`` or those of the seed."""
+    if settings.method == "paper" and len(cohort) > limits.ROWS_AS_PRINTED:
+        raise InputError(
+            f"The method paper takes all rows in each step, so its limit is "
+            f"{limits.ROWS_AS_PRINTED:,} rows, not {len(cohort):,}. Use the default method."
+        )
+    folds = folds or Folds.draw(cohort, settings)
+    return with_covariates(cohort, settings.adjust, folds.is_labelled), folds
 
 
 def fit_training_data(

@@ -16,7 +16,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import cohen_kappa_score, make_scorer
-from sklearn.model_selection import GridSearchCV, PredefinedSplit
+from sklearn.model_selection import GridSearchCV, ParameterGrid, PredefinedSplit, cross_val_score
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
@@ -44,6 +44,8 @@ class Baseline:
     inputs: Literal["features", "missingness", "site"] = "features"
     carries_forward: bool = False
     """Give a visit its person's last diagnosis, or else their next, wherever there is one."""
+    is_path: bool = False
+    """The grid runs from the strongest penalty to the weakest, and ends where the score falls."""
 
     @classmethod
     def of(cls, estimator: Any) -> "Baseline":
@@ -91,12 +93,26 @@ class Baseline:
             y = labels[rows]
             folds = folds[rows]
             if all(len(set(y[folds != i])) > 1 < len(set(y[folds == i])) for i in range(3)):
-                aim = "neg_log_loss" if self.kappa_rule else make_scorer(cohen_kappa_score)
-                search = GridSearchCV(
-                    model, self.grid, scoring=aim, cv=PredefinedSplit(folds), refit=False
-                )
-                model.set_params(**search.fit(x[rows], y).best_params_)
+                model.set_params(**self._best_settings(model, x[rows], y, folds))
         return model.fit(x, labels)
+
+    def _best_settings(
+        self, model: Any, x: np.ndarray, y: np.ndarray, folds: np.ndarray
+    ) -> dict[str, Any]:
+        aim = "neg_log_loss" if self.kappa_rule else make_scorer(cohen_kappa_score)
+        validation = {"scoring": aim, "cv": PredefinedSplit(folds)}
+        if not self.is_path:
+            search = GridSearchCV(model, self.grid, refit=False, **validation)
+            return dict(search.fit(x, y).best_params_)
+        best: dict[str, Any] = {}
+        best_score = -np.inf
+        for settings in ParameterGrid(self.grid):
+            score = cross_val_score(clone(model).set_params(**settings), x, y, **validation).mean()
+            if not score > best_score:
+                break
+            best = settings
+            best_score = score
+        return best
 
 
 def _probabilities(model: Any, x: np.ndarray) -> np.ndarray:
@@ -163,7 +179,8 @@ BASELINES = {
     ),
     "logistic_regression": Baseline(
         LogisticRegression(C=0.3, max_iter=200, tol=1e-3),
-        {"C": [0.3, 0.03, 0.003, 3]},
+        {"C": [0.003, 0.03, 0.3, 3]},
+        is_path=True,
         kappa_rule=True,
     ),
     "knn": Baseline(KNeighborsClassifier(15, weights="distance"), kappa_rule=True),

@@ -16,7 +16,7 @@ from matchad.evaluation.methods import ABLATIONS, BuiltinMethod, choose_methods,
 from matchad.evaluation.protocols import Split, budget_name, choose_budgets, draw_splits
 from matchad.randomness import numpy_stream
 from matchad.settings import PAPER_GRIDS, EvaluateSettings, Protocol
-from matchad.training.trainer import accelerator
+from matchad.training.devices import accelerator
 
 
 class Key(NamedTuple):

@@ -30,8 +30,9 @@ from matchad.randomness import numpy_stream, torch_stream
 from matchad.settings import PAPER_GRIDS
 from matchad.settings.model import PreprocessSettings
 from matchad.training.datamodule import CohortDataModule
+from matchad.training.devices import repeatable
 from matchad.training.fit import module_for
-from matchad.training.trainer import repeatable, run_trainer
+from matchad.training.trainer import run_trainer
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from matchad.analysis.analyse import analyse
 from matchad.evaluation.methods import builtin_method
 from matchad.evaluation.plan import Plan
 from matchad.evaluation.reference import logistic_scores
@@ -43,7 +44,8 @@ def report_evaluation(plan: Plan, result: Evaluation, folder: RunFolder) -> list
     shared = {name: getattr(settings, name) for name in ("seed", "keep_labels", "trainer")}
     fitting = builtin_method(settings.method, settings).settings.model_copy(update=shared)
     whole = fit(CohortDataModule(replace(cohort, labels=plan.cohort.labels), fitting))
-    analysis = report.write_analysis(whole, folder)
+    analysis = analyse(whole)
+    report.write_analysis(analysis, folder)
     baselines = {"logistic regression": logistic_scores(whole)}
     first, *rest = report.fit_sections(whole, analysis, baselines)
     source = (

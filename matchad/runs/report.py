@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from matchad.analysis.analyse import Analysis, Estimates, analyse
+from matchad.analysis.analyse import Analysis
 from matchad.analysis.characteristics import yearly_pace
 from matchad.crossfit.results import FitResult
 from matchad.files import write_bytes
@@ -20,13 +20,11 @@ from matchad.runs.folder import RunFolder
 from matchad.runs.tables import write_csv
 from matchad.scoring.metrics import Scores
 from matchad.suggest.outlook import Outlook
+from matchad.threads import Task
 
 
-def write_analysis(
-    result: FitResult, folder: RunFolder, estimates: Estimates | None = None
-) -> Analysis:
-    """Analyse a fit, and write each table."""
-    analysis = analyse(result, estimates)
+def write_analysis(analysis: Analysis, folder: RunFolder) -> None:
+    """Write each table."""
     progression = analysis.progression
     attribution = analysis.attribution
     write_csv(analysis.characteristics, folder.table("characteristics"), digits=6)
@@ -44,7 +42,6 @@ def write_analysis(
     write_csv(attribution.reasons, folder.table("reasons"), digits=3)
     if analysis.courses and len(analysis.courses.trajectories):
         write_csv(analysis.courses.trajectories, folder.table("trajectories"), digits=4)
-    return analysis
 
 
 def _pairs(plan: pd.DataFrame) -> pd.DataFrame:
@@ -120,12 +117,16 @@ def closing_sections(
     return [methods_section(result, analysis, *more), checklist_section(facts)]
 
 
-def write_report(parts: Sequence[Section], folder: RunFolder) -> None:
-    """The figures' files, and then the page."""
+def write_report(
+    parts: Sequence[Section], folder: RunFolder, *, after: Task[None] | None = None
+) -> None:
+    """The figures' files, and then the page: ``after`` any task that writes the run's tables."""
     plots = [plot for part in parts for plot in part.plots]
     each, pdf = render([plot.figure for plot in plots])
     drawings = {plot.name: svg for plot, svg in zip(plots, each, strict=True)}
     for name, svg in drawings.items():
         write_bytes(folder.figures / f"{name}.svg", svg)
     write_bytes(folder.figures / "all.pdf", pdf)
+    if after:
+        after.result()
     write_bytes(folder.report, page(parts, drawings).encode())

@@ -1,7 +1,7 @@
 """``matchad suggest`` as a function: read a cohort, and write whom to diagnose next."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,9 @@ from matchad.notes import Note
 from matchad.runs.predict import check_output
 from matchad.runs.tables import write_csv
 from matchad.settings import SuggestSettings
+
+if TYPE_CHECKING:
+    from matchad.crossfit.results import FitResult
 
 _MIN_SUBJECTS_TO_FIT = 10
 
@@ -102,11 +105,10 @@ def suggest(reachable: Reachable, settings: SuggestSettings, out: Path) -> list[
         table = FirstCandidates.of(cohort, settings, is_labelled).suggest(settings.count, among)
         notes = [Note("first_suggestions", {"fewest": _MIN_SUBJECTS_TO_FIT})]
     else:
-        from matchad.suggest.fitted import FittedCandidates
-        from matchad.training.datamodule import CohortDataModule
-        from matchad.training.fit import fit
+        result = _fit(cohort, settings)
 
-        result = fit(CohortDataModule(cohort, settings))
+        from matchad.suggest.fitted import FittedCandidates
+
         candidates = FittedCandidates.of(result)
         table = candidates.suggest(settings.count, among)
         n_open = len(np.unique(cohort.meta.subjects[~is_labelled]))
@@ -120,3 +122,15 @@ def suggest(reachable: Reachable, settings: SuggestSettings, out: Path) -> list[
     keys = cohort.meta.keys.iloc[table.index]
     write_csv(keys.join(table), out, digits=4)
     return notes
+
+
+def _fit(cohort: Cohort, settings: SuggestSettings) -> "FitResult":
+    from matchad.crossfit.data import with_folds
+    from matchad.runs.startup import data_module
+
+    cohort, folds = with_folds(cohort, settings)
+    data = data_module(cohort, settings, folds, needed_next="matchad.training.fit")
+
+    from matchad.training.fit import fit
+
+    return fit(data)

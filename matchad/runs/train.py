@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,8 @@ import pandas as pd
 from pytorch_lightning import Callback
 from pytorch_lightning.loggers import TensorBoardLogger
 
-from matchad.analysis.analyse import Estimates, estimate
+from matchad.analysis.analyse import Estimates, analyse, estimate
+from matchad.analysis.attribution import Attribution, attribute
 from matchad.cohort.stages import UNLABELLED
 from matchad.crossfit.results import FitResult, as_sites_held_out
 from matchad.evaluation.reference import (
@@ -29,6 +31,7 @@ from matchad.runs.checkpoint import LastCheckpoint
 from matchad.runs.folder import RunFolder, write_json
 from matchad.runs.tables import write_csv
 from matchad.scoring.metrics import Scores
+from matchad.threads import Task
 from matchad.training.callbacks import HeldOutKappa
 from matchad.training.datamodule import CohortDataModule
 from matchad.training.fit import fit, fit_by_site
@@ -45,6 +48,8 @@ class Trained:
     nearest: dict[str, Scores]
     """Those of carrying a person's other diagnosis over, where there are visits."""
     estimates: Estimates
+    attributing: Task[Attribution] | None
+    """Begun early for a report, since it is the longest analysis."""
 
     @property
     def baselines(self) -> dict[str, dict[str, Scores]]:
@@ -66,6 +71,7 @@ def train(
     resume: Path | None = None,
     callbacks: Sequence[Callback] = (),
     writes: bool = True,
+    will_report: bool = False,
 ) -> Trained | None:
     """Train, from the checkpoint to ``resume`` if there is one, and write the results.
 
@@ -81,6 +87,7 @@ def train(
     by_site = fit_by_site(data, callbacks)
     if not writes:
         return None
+    attributing = Task(partial(attribute, result)) if will_report else None
     logistic = logistic_scores(result)
     age_and_sex = demographic_scores(result)
     if by_site is not None:
@@ -117,14 +124,15 @@ def train(
         "note_records": [note.record() for note in result.notes],
     }
     write_json(folder.metrics, stages | metrics | notes)
-    return Trained(result, logistic, age_and_sex, nearest, estimates)
+    return Trained(result, logistic, age_and_sex, nearest, estimates, attributing)
 
 
 def report_training(trained: Trained, folder: RunFolder) -> None:
     """Write the analyses, the figures and ``report.html``."""
     result = trained.result
     baselines = trained.baselines
-    analysis = report.write_analysis(result, folder, trained.estimates)
+    analysis = analyse(result, trained.estimates, trained.attributing)
+    writing = Task(partial(report.write_analysis, analysis, folder))
     answers = {
         "How many are in each stage": prevalence.sentences(analysis.prevalence),
         "How well it stages": score_sentences(result.scores, baselines),
@@ -140,7 +148,7 @@ def report_training(trained: Trained, folder: RunFolder) -> None:
         *report.fit_sections(result, analysis, baselines),
         *report.closing_sections(result, analysis, has_model=True),
     ]
-    report.write_report(parts, folder)
+    report.write_report(parts, folder, after=writing)
 
 
 def _prediction_table(result: FitResult) -> pd.DataFrame:

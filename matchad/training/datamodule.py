@@ -8,14 +8,11 @@ import pandas as pd
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
-from matchad import limits
 from matchad.cohort.cohort import Cohort
 from matchad.cohort.read import read_cohort
-from matchad.crossfit.covariates import with_covariates
-from matchad.crossfit.data import TrainingData, fit_training_data
+from matchad.crossfit.data import TrainingData, fit_training_data, with_folds
 from matchad.crossfit.distributed import DistributedContext
 from matchad.crossfit.folds import Folds
-from matchad.errors import InputError
 from matchad.settings import FitSettings, TrainSettings, validate
 from matchad.threads import task_threads
 from matchad.training.batches import Batch, n_pretraining_batches, pretraining_batches
@@ -33,20 +30,23 @@ class CohortDataModule(LightningDataModule):
         The method, which decides the preprocessing and the batches.
     folds
         The labels to train on, and their folds. By default they are drawn from the seed.
+    training_data
+        The preprocessing and the priors, if they have been fitted already.
     """
 
-    def __init__(self, cohort: Cohort, settings: FitSettings, folds: Folds | None = None) -> None:
+    def __init__(
+        self,
+        cohort: Cohort,
+        settings: FitSettings,
+        folds: Folds | None = None,
+        *,
+        training_data: TrainingData | None = None,
+    ) -> None:
         super().__init__()
-        if settings.method == "paper" and len(cohort) > limits.ROWS_AS_PRINTED:
-            raise InputError(
-                f"The method paper takes all rows in each step, so its limit is "
-                f"{limits.ROWS_AS_PRINTED:,} rows, not {len(cohort):,}. Use the default method."
-            )
         self.settings = settings
-        self.folds = folds or Folds.draw(cohort, settings)
-        self.cohort = with_covariates(cohort, settings.adjust, self.folds.is_labelled)
+        self.cohort, self.folds = with_folds(cohort, settings, folds)
         self.save_hyperparameters({"keep_labels": settings.keep_labels})
-        self._training_data: TrainingData | None = None
+        self._training_data = training_data
 
     @classmethod
     def from_files(cls, *data: str | Path, **options: Any) -> "CohortDataModule":

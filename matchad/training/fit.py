@@ -10,9 +10,10 @@ from matchad.crossfit.results import FitResult
 from matchad.threads import task_threads
 from matchad.training.base import CohortModule
 from matchad.training.datamodule import CohortDataModule
+from matchad.training.devices import repeatable
 from matchad.training.methods import RECIPES
 from matchad.training.support import hyper_parameters_for
-from matchad.training.trainer import repeatable, run_trainer
+from matchad.training.trainer import run_trainer
 
 
 def module_for(data: CohortDataModule) -> CohortModule:

@@ -1,4 +1,4 @@
-"""The Trainer as matchad sets it up: its device, its processes, its signals and its silence."""
+"""The Trainer as matchad sets it up: its processes, its signals and its silence."""
 
 import logging
 import os
@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.loggers import Logger
@@ -17,12 +16,12 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 from pytorch_lightning.utilities import rank_zero_only
 
-from matchad.errors import InputError, Terminated, counted
+from matchad.errors import Terminated
 from matchad.inference.model_file import write_checkpoint
-from matchad.settings import TrainerSettings
 from matchad.training.base import CohortModule
 from matchad.training.callbacks import ThreadsForLargeSteps
 from matchad.training.datamodule import CohortDataModule
+from matchad.training.devices import accelerator
 
 
 def run_trainer(
@@ -65,31 +64,6 @@ def run_trainer(
                 raise Terminated from None
             signal.signal(signal.SIGINT, on_interrupt)
             raise KeyboardInterrupt from None
-
-
-def accelerator(settings: TrainerSettings) -> str:
-    """CUDA or the CPU. Apple's GPUs lack double precision, so ``auto`` must not pick them."""
-    wanted = settings.accelerator
-    if wanted in ("gpu", "cuda") and not torch.cuda.is_available():
-        raise InputError("No CUDA GPU is available. Leave trainer.accelerator at auto.")
-    if wanted == "cpu" or not torch.cuda.is_available():
-        return "cpu"
-    if settings.devices > (found := torch.cuda.device_count()):
-        raise InputError(f"trainer.devices is {settings.devices}, with {counted(found, 'GPU')}.")
-    return "cuda"
-
-
-@contextmanager
-def repeatable(settings: TrainerSettings) -> Iterator[None]:
-    """On a GPU, add in a fixed order within the block, so that a seed gives one result."""
-    if accelerator(settings) == "cpu" or torch.are_deterministic_algorithms_enabled():
-        yield
-        return
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(False)
 
 
 class _CheckpointWriter(TorchCheckpointIO):

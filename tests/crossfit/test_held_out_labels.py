@@ -14,8 +14,9 @@ from matchad.cohort.table import Table
 from matchad.crossfit.postprocess import cross_fit_postprocessor
 from matchad.settings import FitSettings
 from matchad.training.datamodule import CohortDataModule
+from matchad.training.devices import repeatable
 from matchad.training.fit import fit, module_for
-from matchad.training.trainer import repeatable, run_trainer
+from matchad.training.trainer import run_trainer
 
 
 def settings_of(quick, **more):
