@@ -16,8 +16,6 @@ def run(argv: list[str] | None = None) -> NoReturn:
     """``main`` as a whole process."""
     # Looking for cycles among the libraries' many objects slows their import, and the exit.
     gc.set_threshold(100_000)
-    # A thread that returns from a tensor operation should not wait 5 ms for one that runs Python.
-    sys.setswitchinterval(1e-4)
     # Huge pages for torch's large tensors, whose first touch otherwise outlasts their arithmetic.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     code = main(argv)
