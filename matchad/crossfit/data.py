@@ -28,6 +28,7 @@ from matchad.errors import InputError
 from matchad.features.adjust import Adjustment
 from matchad.features.applicability import Applicability, ApplicabilityDomain
 from matchad.features.preprocessor import Preprocessed, Preprocessor, fit_preprocessor
+from matchad.features.screening import Screening
 from matchad.features.supervised import (
     FeatureSelection,
     FeatureWeights,
@@ -64,6 +65,8 @@ class TrainingData:
     train_mask: Tensor
     """[n_members, n]: the labelled rows whose features each member learns from."""
     supervised_steps: list[SupervisedStep]
+    screening: Screening | None
+    """If the networks take only some of the features."""
     y0: Tensor
     """[n_members, n, n_stages]: the paper's Y. One-hot where seen, else the prior or uniform."""
     condense_prior: Callable[[], Prior] | None
@@ -77,23 +80,34 @@ class TrainingData:
     """If the prior knows any."""
 
     def features(self, rows: Tensor) -> Tensor:
-        """The preprocessed features [n_members, size, d] of ``rows`` [n_members, size].
+        """The preprocessed ``cells`` of ``rows`` [n_members, size].
 
         A member's labelled rows use hot-deck imputation, so missingness cannot reveal the label.
         """
-        x = embedding(rows, self.preprocessed.x)
+        x = self.cells(self.preprocessed.x, rows)
         if self.preprocessed.x_hot_deck is not None:
             is_labelled = self.train_mask.gather(1, rows)[..., None].to(x)
-            x.lerp_(embedding(rows, self.preprocessed.x_hot_deck), is_labelled)
+            x.lerp_(self.cells(self.preprocessed.x_hot_deck, rows), is_labelled)
         if self.stand_ins is not None:
             position = self.stand_ins.position.gather(1, rows)
-            stand_in = embedding(position.clamp_min(0), self.stand_ins.x)
+            stand_in = self.cells(self.stand_ins.x, position.clamp_min(0))
             x = torch.where(position[..., None] < 0, x, stand_in)
         return x
 
+    def cells(self, x: Tensor, rows: Tensor) -> Tensor:
+        """``x`` [n, d] at ``rows`` [n_members or 1, size], in the columns that networks need."""
+        if self.screening is None:
+            return embedding(rows, x)
+        return x[rows[..., None], self.screening.columns[:, None]]
+
+    @property
+    def input_steps(self) -> list[SupervisedStep]:
+        """From those columns to each member's inputs."""
+        return self.screening.steps if self.screening else self.supervised_steps
+
     def inputs(self, rows: Tensor) -> Tensor:
         """``features`` after each member's supervised steps, as its networks take them."""
-        return apply_steps(self.supervised_steps, self.features(rows))
+        return apply_steps(self.input_steps, self.features(rows))
 
     def stream(self, purpose: str, epoch: int) -> torch.Generator:
         """Random numbers that no other process draws."""
@@ -209,10 +223,16 @@ def _fit_members(
     members = context.map_and_gather(fit_member, folds.n_members)
     marker_model = members[FINAL].markers
     steps: list[SupervisedStep] = []
+    adjustment = None
+    screening = None
     if adjustments := [member.adjustment for member in members if member.adjustment]:
-        steps.append(Adjustment.stack(adjustments))
+        adjustment = Adjustment.stack(adjustments)
+        steps.append(adjustment)
     if isinstance(model, GraphSettings) and model.feature_weights:
-        steps.append(FeatureWeights(weights=torch.stack([member.weights for member in members])))
+        weights = torch.stack([member.weights for member in members])
+        steps.append(FeatureWeights(weights=weights))
+        if (n_inputs := model.n_inputs(x.shape[1])) < x.shape[1]:
+            screening = Screening.of(weights, adjustment, n_inputs)
     if selected := [member.selected for member in members if member.selected is not None]:
         steps.append(FeatureSelection(selected=torch.stack(selected)))
     return TrainingData(
@@ -224,6 +244,7 @@ def _fit_members(
         preprocessed=preprocessed,
         train_mask=train_mask,
         supervised_steps=steps,
+        screening=screening,
         y0=torch.stack([member.y0 for member in members]),
         condense_prior=members[FINAL].condense_prior,
         domains=[member.domain for member in members],

@@ -13,6 +13,8 @@ from matchad.crossfit.distributed import DistributedContext
 from matchad.nn.graph import Graph, KNNGraph, Propagation
 from matchad.nn.objective import normalised
 
+_QUERIES_AT_ONCE = 512
+
 
 @dataclass(frozen=True, kw_only=True)
 class MemberOutputs:
@@ -42,8 +44,8 @@ def propagate_members(
     """
 
     n_members, n, _ = z.shape
-    # A CPU gives each member a thread. A GPU takes as many at once as its memory allows.
-    size = 1 if z.device.type == "cpu" else chunk_size(n * knn.k * y0.shape[2], z.device)
+    # A CPU gives each member a thread. A GPU takes several, unless one is enough to fill it.
+    size = 1 if z.device.type == "cpu" else chunk_size(_QUERIES_AT_ONCE * n, z.device)
     size = min(size, -(-n_members // context.world_size))
 
     def propagate(group: int) -> tuple[Tensor, Tensor]:

@@ -43,7 +43,7 @@ def _scores(result: FitResult, baseline: Baseline, features: np.ndarray) -> dict
     stage = np.zeros(len(cohort), dtype=int)
     proba = np.zeros((len(cohort), n_stages))
     scored = np.flatnonzero(cohort.labels != UNLABELLED)
-    x = features[scored]
+    x = _in_row_space(features[scored])
     folds = result.folds.take(scored)
     for fold in np.unique(folds.fold):
         rows = folds.fold == fold
@@ -60,6 +60,15 @@ def _scores(result: FitResult, baseline: Baseline, features: np.ndarray) -> dict
                 rng=numpy_stream(result.settings.seed, "baseline"),
             )
     return held_out_scores(cohort, result.folds, torch.from_numpy(proba), torch.from_numpy(stage))
+
+
+def _in_row_space(x: np.ndarray) -> np.ndarray:
+    """Rows [n, d] rotated into at most n columns, which changes no model with an L2 penalty."""
+    if x.shape[1] <= len(x):
+        return x
+    rows = x.astype(float)
+    variances, axes = np.linalg.eigh(rows @ rows.T)
+    return np.asarray(axes * np.sqrt(variances.clip(0)), dtype=x.dtype)
 
 
 def carry_forward_scores(result: FitResult) -> dict[str, Scores]:

@@ -32,6 +32,10 @@ def shrunk_axes(x: Tensor, max_axes: int, noise: float, generator: torch.Generat
     ``(I - A A') / noise``.
     """
     count = min(max_axes, *x.shape)
+    if len(x) < x.shape[1] and len(x) <= 16 * count:  # then the rows' own products are less work
+        squares, scores = torch.linalg.eigh(gram_matrix(x).double())
+        scores = scores / (squares.clamp_min(0) + len(x) * noise).sqrt()
+        return x.T @ scores[:, len(x) - count :].to(x)
     axes = torch.randn(x.shape[1], count, generator=generator, device=x.device, dtype=x.dtype)
     scatter = (
         gram_matrix(x.T) if x.shape[1] <= min(len(x), 7 * count) else None

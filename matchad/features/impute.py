@@ -123,7 +123,7 @@ class _Donors:
             gaps[row, column] = is_short
 
     def fill_block(self, block: int, rows: Tensor, gaps: Tensor, distance: Tensor, k: int) -> None:
-        """Fill the gaps of ``rows`` in place, in a block's columns, from all donors that have it."""
+        """Fill the gaps of ``rows`` in place, in a block's columns, from any donor who has it."""
         columns = (self.block == block).nonzero()[:, 0]
         pool = self.has[:, int(columns[0])].nonzero()[:, 0]
         recipients = gaps.index_select(1, columns).any(1).nonzero()[:, 0]
@@ -144,4 +144,6 @@ def _squares_and_presence(values: Tensor, has: Tensor, incomplete: Tensor) -> tu
     squares = values.square()
     whole = squares.index_fill(1, incomplete, 0).sum(1, keepdim=True)
     presence = has.index_select(1, incomplete).to(values)
-    return torch.cat([squares.index_select(1, incomplete), whole], 1), pad(presence, (0, 1), value=1)
+    return torch.cat([squares.index_select(1, incomplete), whole], 1), pad(
+        presence, (0, 1), value=1
+    )

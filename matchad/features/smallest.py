@@ -5,16 +5,16 @@ import torch
 from torch import Tensor
 
 
+@torch.no_grad()
 def smallest(scores: Tensor, k: int) -> Tensor:
     """The indices [..., k] of the ``k`` smallest ``scores`` [..., n], in no order.
 
     On a CPU, NumPy's vectorised selection finds the k-th value in a third of ``topk``'s time.
     """
-    scores = scores.detach()
     if scores.device.type != "cpu" or scores.dtype not in (torch.float, torch.double):
         return _topk(scores, k)
     n = scores.shape[-1]
-    rows = scores.reshape(-1, n)
+    rows = scores.detach().reshape(-1, n)
     values = rows.numpy()
     if k == 1:
         return torch.from_numpy(values.argmin(1)).view(*scores.shape[:-1], 1)

@@ -95,6 +95,8 @@ class GraphClassifier(_StoredNetwork):
     prior: Prior | None
     k: int
     alpha: float
+    inputs: Tensor | None = None
+    """The positions of the features that the encoder takes, unless it takes all."""
 
     n_encoders = 1
 
@@ -102,7 +104,8 @@ class GraphClassifier(_StoredNetwork):
         return Network(1, self.widths, torch.Generator(), batch_norm=self.batch_norm)
 
     def __call__(self, x: Tensor, landmarks: Landmarks) -> Classified:
-        z = self.networks[x.dtype](x[None])[0]
+        inputs = x if self.inputs is None else x.index_select(1, self.inputs)
+        z = self.networks[x.dtype](inputs[None])[0]
         y0 = self.prior(x) if self.prior else x.new_ones(len(x), self.n_stages) / self.n_stages
         proba, reached = landmarks.propagate(z, y0, k=self.k, alpha=self.alpha)
         return Classified(z, proba[None], reached)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from matchad.settings import METHODS
+from matchad.settings.model import MatchADSettings
 
 Content = dict[str, Any]
 
@@ -27,6 +28,9 @@ def _from_format_1(content: Content) -> Content:
             "widths": [len(weights["feature_weights"]), *settings["hidden"]],
             "prior": prior and _renamed(prior, trust="model_weights"),
         } | {name: settings[name] for name in ("batch_norm", "k", "alpha")}
+    n_features = len(old["pipeline"]["after"]["gain"])
+    if n_features > MatchADSettings().max_inputs:  # its encoder takes them all
+        settings = settings | {"max_inputs": n_features}
     return {
         "hyper_parameters": {
             "method": old["method"],
@@ -35,7 +39,7 @@ def _from_format_1(content: Content) -> Content:
                 for name, value in settings.items()
                 if name in METHODS[old["method"]].model_fields
             },
-            "n_features": len(old["pipeline"]["after"]["gain"]),
+            "n_features": n_features,
             "n_members": 1,
             "stages": [str(name) for name in names],
             "ordered": old["stages"]["ordered"],

@@ -48,11 +48,11 @@ class KNNGraph(nn.Module):
         """The graphs of embeddings ``z`` [n_members, n, e]."""
         n_members, n, _ = z.shape
         near, distance = _neighbours(z, min(self.k, n - 1))
-        near = (near + n * torch.arange(n_members, device=z.device)[:, None, None]).flatten(0, 1)
         sigma = bandwidth(distance)
-        w = affinity(distance, sigma, sigma.index_select(0, near.flatten()).view_as(near))
+        sources = near.flatten()
+        w = affinity(distance, sigma, sigma.index_select(0, sources).view_as(near))
         targets = torch.arange(n_members * n, device=z.device).repeat_interleave(near.shape[1])
-        edges = torch.stack([near.flatten(), targets])
+        edges = torch.stack([sources, targets])
         if not self.symmetric:
             return Graph(edges, w.flatten(), (w / w.sum(1, keepdim=True)).flatten())
         edges, w = _both_ways(edges, w.flatten(), n_members * n)
@@ -60,19 +60,20 @@ class KNNGraph(nn.Module):
 
 
 def _neighbours(z: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Each row's nearest others [n_members, n, k], and their distances [n_members * n, k]."""
-    if z.shape[1] <= _MAX_FOR_ALL_PAIRS:  # a batch, whose gradient is then a matrix product
+    """Each node's nearest others [n_members * n, k], and their distances."""
+    n_members, n, _ = z.shape
+    first_nodes = torch.arange(0, n_members * n, n, device=z.device).view(-1, 1, 1)
+    if n <= _MAX_FOR_ALL_PAIRS:  # a batch, whose gradient is then a matrix product
         centred = z - z.detach().mean(1, keepdim=True)
-        lengths = centred.square().sum(-1)
-        scores = torch.baddbmm(lengths[:, None], centred, centred.mT, alpha=-2)
+        lengths = centred.square().sum(-1, keepdim=True)
+        scores = torch.baddbmm(lengths.mT, centred, centred.mT, alpha=-2)
         scores.detach().diagonal(0, 1, 2).fill_(torch.inf)
         near = smallest(scores, k)
-        squares = (scores.gather(2, near) + lengths[..., None]).flatten(0, 1)
-        return near, squares.clamp_min(1e-12).sqrt()
-    near = nearest_others(z, k)
-    return near, torch.cat(
-        [distances(points, points, rows) for points, rows in zip(z, near, strict=True)]
-    )
+        squares = (scores.gather(2, near) + lengths).flatten(0, 1)
+        return (first_nodes + near).flatten(0, 1), squares.clamp_min(1e-12).sqrt()
+    near = (first_nodes + nearest_others(z, k)).flatten(0, 1)
+    points = z.flatten(0, 1)
+    return near, distances(points, points, near)
 
 
 def _both_ways(edges: Tensor, w: Tensor, n_nodes: int) -> tuple[Tensor, Tensor]:

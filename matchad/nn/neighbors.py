@@ -1,5 +1,7 @@
 """Exact nearest neighbours by chunked matrix products, and the affinity between neighbours."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -8,7 +10,7 @@ from matchad.chunks import chunk_size
 from matchad.features.smallest import smallest
 from matchad.threads import parallel_map
 
-_BLOCK = 8
+_MIN_BLOCK = 4
 
 
 @torch.no_grad()
@@ -24,25 +26,27 @@ def nearest(queries: Tensor, points: Tensor, k: int, *, exclude_self: bool = Fal
     # |q - p|^2 less |q|^2, which is the same for all of a query's candidates, as one product.
     points = torch.cat([-2 * points, points.square().sum(-1, keepdim=True)], dim=-1)
     queries = pad(queries, (0, 1), value=1)
-    if n > 4 * k * _BLOCK:  # pad to whole blocks, with points that are never near
-        points = pad(points, (0, 0, 0, -n % _BLOCK))
+    # This size balances the search among the blocks against that within k of them.
+    block = math.isqrt(n // (4 * k))
+    if block >= _MIN_BLOCK:  # pad to whole blocks, with points that are never near
+        points = pad(points, (0, 0, 0, -n % block))
         points[:, n:, -1] = torch.finfo(points.dtype).max
-    size = chunk_size(n_members * n, points.device, 2**20)
+    size = chunk_size(n_members * n, points.device)
 
     def search(start: int) -> Tensor:
         scores = queries[:, start : start + size] @ points.mT
         if exclude_self:
             scores.diagonal(start, 1, 2).fill_(torch.inf)
-        return _smallest_by_blocks(scores, k) if n > 4 * k * _BLOCK else smallest(scores, k)
+        return _smallest_by_blocks(scores, k, block) if block >= _MIN_BLOCK else smallest(scores, k)
 
     return torch.cat(parallel_map(search, range(0, queries.shape[1], size), points.device), dim=1)
 
 
-def _smallest_by_blocks(scores: Tensor, k: int) -> Tensor:
+def _smallest_by_blocks(scores: Tensor, k: int, block: int) -> Tensor:
     """The k smallest values lie in the k blocks with the smallest minima, which cost little."""
-    stride = scores.shape[-1] // _BLOCK
-    blocks = smallest(scores.unflatten(-1, (_BLOCK, stride)).amin(-2), k)
-    offsets = stride * torch.arange(_BLOCK, device=scores.device)
+    stride = scores.shape[-1] // block
+    blocks = smallest(scores.unflatten(-1, (block, stride)).amin(-2), k)
+    offsets = stride * torch.arange(block, device=scores.device)
     candidates = (blocks[..., None] + offsets).flatten(-2)
     return candidates.gather(-1, smallest(scores.gather(-1, candidates), k))
 

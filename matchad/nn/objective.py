@@ -21,7 +21,7 @@ def autoencoder_loss(x: Tensor, decoded: Tensor, z: Tensor, kl_weight: float) ->
 
 def cross_entropy(log_probabilities: Tensor, target: Tensor) -> Tensor:
     """Mean over rows of the cross-entropy against soft targets."""
-    return -(target * log_probabilities).sum(-1).mean(-1)
+    return (target * log_probabilities).sum((-2, -1)) / -log_probabilities.shape[-2]
 
 
 def smoothness(graph: Graph, f: Tensor) -> Tensor:

@@ -89,13 +89,14 @@ class _Primal:
         self.gram = gram.double() if len(gram) <= _MAX_FOR_DOUBLE else gram
         self.right_side = right_side.to(self.gram)
         self.centred = centred.to(self.gram)
+        self.sum_of_squares = centred.double().square().sum().item()
 
     def normal_equations(self, centred: Tensor) -> tuple[Tensor, Tensor]:
         return gram_matrix(self.basis.T), _times(self.basis.T, centred)
 
-    def misfit(self, explained: Tensor, penalty: float) -> Tensor:
+    def misfit(self, explained: float, penalty: float) -> float:
         """``y' (K + penalty I)^-1 y``, from the quadratic form of the right side."""
-        return (self.centred.double().square().sum() - explained) / penalty
+        return (self.sum_of_squares - explained) / penalty
 
     def solve(self, lower: Tensor) -> tuple[Tensor, Tensor]:
         """The slopes [p, q], and each row's residual [n, q] if it were left out."""
@@ -110,13 +111,17 @@ class _Primal:
         matrix = self.gram.clone()
         matrix.diagonal().add_(penalty)
         lower, failed = torch.linalg.cholesky_ex(matrix)
-        explained = solve_triangular(lower, self.right_side, upper=False).double().square().sum()
-        log_determinant = 2 * lower.diagonal().double().log().sum()
-        log_determinant += (n - len(lower)) * math.log(penalty)
-        log_misfit = self.misfit(explained, penalty).clamp_min(1e-300).log()
-        log_evidence = -q * (log_determinant + n * log_misfit) / 2
-        # Rounding can leave a barely penalised matrix indefinite.
-        return _Factor(lower, log_evidence.masked_fill(failed > 0, -math.inf).item())
+        whitened = solve_triangular(lower, self.right_side, upper=False)
+        length = torch.linalg.vector_norm(whitened, dtype=torch.double)
+        half_log_determinant = lower.diagonal().log().sum(dtype=torch.double)
+        root_explained, half_log_det, has_failed = torch.stack(
+            [length, half_log_determinant, failed]
+        ).tolist()
+        if has_failed:  # rounding can leave a barely penalised matrix indefinite
+            return _Factor(lower, -math.inf)
+        log_determinant = 2 * half_log_det + (n - len(lower)) * math.log(penalty)
+        misfit = max(self.misfit(root_explained**2, penalty), 1e-300)
+        return _Factor(lower, -q * (log_determinant + n * math.log(misfit)) / 2)
 
 
 class _Dual(_Primal):
@@ -125,7 +130,7 @@ class _Dual(_Primal):
     def normal_equations(self, centred: Tensor) -> tuple[Tensor, Tensor]:
         return gram_matrix(self.basis), centred
 
-    def misfit(self, explained: Tensor, penalty: float) -> Tensor:
+    def misfit(self, explained: float, penalty: float) -> float:
         return explained
 
     def solve(self, lower: Tensor) -> tuple[Tensor, Tensor]:

@@ -115,6 +115,10 @@ class GraphSettings(ModelSettings):
     cloud_size: int = Field(32, ge=1, le=2048)
     """most points of a stage that enter a Sinkhorn problem"""
 
+    def n_inputs(self, n_features: int) -> int:
+        """How many of so many features the networks take."""
+        return n_features
+
     @model_validator(mode="after")
     def _without_a_prior(self) -> Self:
         """Its probabilities are then too flat to calibrate, or to weigh against stage shares."""
@@ -142,6 +146,13 @@ class MatchADSettings(GraphSettings, MinibatchSettings):
     """let the prior use the published direction and strength of the markers that it knows"""
     visit_edges: bool = True
     """propagate along each person's visits, and fit forecasts, where a cohort has repeat visits"""
+    max_inputs: int = Field(1024, ge=1)
+    """most features that the networks take, by their weights; the prior takes all"""
+
+    def n_inputs(self, n_features: int) -> int:
+        # Pre-training serves all members with one network, and so with one set of features.
+        can_screen = self.feature_weights and not self.pretrain_epochs
+        return min(n_features, self.max_inputs) if can_screen else n_features
 
 
 class PaperSettings(GraphSettings):

@@ -153,7 +153,7 @@ def ssl_batches(data: TrainingData, epoch: int) -> Iterator[SSLBatch]:
 def _graph_batch(
     data: TrainingData, rows: Tensor, n_labelled: int, generator: torch.Generator
 ) -> GraphBatch:
-    x, x_corrupt = _clean_and_corrupt(data.features(rows), data, data.supervised_steps, generator)
+    x, x_corrupt = _clean_and_corrupt(data.features(rows), data, data.input_steps, generator)
     return GraphBatch(
         x=x,
         x_corrupt=x_corrupt,
@@ -176,7 +176,8 @@ def _clean_and_corrupt(
     x = data.preprocessed.x
     uniform = torch.rand(features.shape[1:], generator=generator, device=x.device)
     donors = torch.randint(len(x), features.shape[1:2], generator=generator, device=x.device)
-    return clean, apply_steps(steps, features.lerp(x[donors], (uniform < model.corruption).to(x)))
+    corrupt = features.lerp(data.cells(x, donors[None]), uniform.lt_(model.corruption))
+    return clean, apply_steps(steps, corrupt)
 
 
 def _augment(data: TrainingData, model: SSLSettings, generator: torch.Generator) -> Augment:

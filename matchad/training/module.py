@@ -54,7 +54,7 @@ class GraphModule(CohortModule):
         n_stages = len(self.hparams["stages"])
         generator = torch_stream(self.hparams["seed"], "weights")
         batch_norm = settings.batch_norm
-        self.n_inputs = self.hparams["n_features"]
+        self.n_inputs = settings.n_inputs(self.hparams["n_features"])
         self.widths = [self.n_inputs, *settings.hidden]
         self.autoencoder = Autoencoder(n_members, self.widths, generator, batch_norm=batch_norm)
         self.head = Linear(n_members, self.widths[-1], n_stages, generator)
@@ -136,6 +136,7 @@ class GraphModule(CohortModule):
         )
 
     def classifier(self) -> GraphClassifier:
+        screening = self.training_data.screening
         return GraphClassifier(
             state_dict=self.final_state_dict(),
             n_stages=len(self.hparams["stages"]),
@@ -144,6 +145,7 @@ class GraphModule(CohortModule):
             prior=self.training_data.prior,
             k=self.settings.k,
             alpha=self.settings.alpha,
+            inputs=screening.selected[FINAL] if screening else None,
         )
 
 
