@@ -76,17 +76,19 @@ class Task(Generic[B]):
 
     def __init__(self, function: Callable[[], B], device: torch.device = _CPU) -> None:
         has_grad = torch.is_grad_enabled()
-        self._function = torch.set_grad_enabled(has_grad)(function)
+        # The pool's queue keeps even a cancelled entry, so the function is taken out of it.
+        self._waiting = waiting = [torch.set_grad_enabled(has_grad)(function)]
         self._future: Future[B] = Future()
         # Another thread would lack the caller's mixed precision.
         if _state.pool and device.type == "cpu" and not torch.is_autocast_enabled("cpu"):
-            self._future = _state.pool.submit(self._function)
+            self._future = _state.pool.submit(lambda: waiting.pop()())
 
     def run_unless_begun(self) -> None:
         """Run it here, unless a thread has begun it."""
         if self._future.cancel():
             done: Future[B] = Future()
-            done.set_result(self._function())
+            done.set_result(self._waiting[0]())
+            self._waiting.clear()
             self._future = done
 
     def result(self) -> B:

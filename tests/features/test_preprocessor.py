@@ -12,6 +12,7 @@ from matchad.features import impute as imputation
 from matchad.features.derive import find_ratios, to_matrix
 from matchad.features.landmarks import landmarks
 from matchad.features.preprocessor import fit_preprocessor
+from matchad.features.smallest import smallest
 from matchad.notes import Account
 from matchad.settings.model import PaperSettings, PreprocessSettings
 
@@ -46,6 +47,33 @@ def test_imputation_equals_scikit_learn(gappy, monkeypatch):
     x = torch.tensor(gappy)
     expected = KNNImputer(n_neighbors=5).fit(gappy[:100]).transform(gappy)
     np.testing.assert_allclose(imputation.impute(x, x[:100], 5), expected)
+
+
+def test_imputation_looks_further_where_the_nearest_donors_all_lack_a_column():
+    x = np.random.default_rng(0).normal(size=(150, 6))
+    x[:40, 1:] += 20
+    x[:40, 0] = np.nan
+    x[100:110, 0] = np.nan
+    found = imputation.impute(torch.tensor(x), torch.tensor(x), 3)
+    np.testing.assert_allclose(found, KNNImputer(n_neighbors=3).fit_transform(x))
+
+
+@pytest.mark.parametrize("k", [1, 4, 12])
+def test_the_smallest_values_are_found_among_ties_and_infinities(generator, k):
+    scores = torch.randn(3, 40, 12, generator=generator)
+    scores[1] = scores[1].round()
+    scores[2, :, 2:] = torch.inf
+    found = smallest(scores, k)
+    assert scores.gather(2, found).sort().values.equal(scores.sort().values[..., :k])
+    assert (found.sort().values.diff() > 0).all()
+
+
+def test_a_wide_tables_covariance_has_its_leading_principal_axes(generator):
+    x = np.random.default_rng(0).normal(size=(20, 50))
+    _, lengths, directions = np.linalg.svd(x)
+    sigma = directions[:4].T * lengths[:4] ** 2 / 20 @ directions[:4] + 0.5 * np.eye(50)
+    axes = covariance.shrunk_axes(torch.tensor(x), 4, 0.5, generator).numpy()
+    np.testing.assert_allclose((np.eye(50) - axes @ axes.T) / 0.5, np.linalg.inv(sigma), atol=1e-9)
 
 
 def test_refilling_converges_to_the_conditional_mean(generator, monkeypatch):

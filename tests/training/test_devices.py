@@ -1,6 +1,7 @@
 """Training keeps CUDA's rules about devices, and a run stays on the kind that it began on."""
 
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,9 @@ from pytorch_lightning.strategies import SingleDeviceStrategy
 from matchad import MatchAD, module_for
 from matchad.cli.progress import Progress
 from matchad.cohort.simulate.table import simulate_table
+from matchad.crossfit.distributed import DistributedContext
+from matchad.crossfit.outputs import propagate_members
+from matchad.nn.graph import KNNGraph, Propagation
 from matchad.settings import METHODS
 from matchad.training.fit import fit
 
@@ -84,6 +88,33 @@ def test_a_step_reads_nothing_back(data_for, fake_gpu, method):
     with fake_gpu() as device:
         fit(data_for(method, rounds=1, steps=3), callbacks=[Count()])
     assert set(reads) == {0}
+
+
+@pytest.mark.parametrize("n", [60, 520])
+@pytest.mark.parametrize("symmetric", [True, False])
+def test_a_gpu_propagates_all_members_at_once_and_as_a_cpu_does(fake_gpu, generator, n, symmetric):
+    z = torch.randn(4, n, 3, generator=generator).double()
+    z[:, :20] += 100
+    y0 = torch.rand(4, n, 3, generator=generator)
+    train_mask = torch.arange(n) == torch.tensor([[0], [30], [1], [31]])
+    layers = {"knn": KNNGraph(5, symmetric), "propagation": Propagation(0.5)}
+    propagate = partial(propagate_members, **layers, context=DistributedContext())
+    expected = propagate(z, y0, train_mask=train_mask)
+    with fake_gpu() as device:
+        propagate(z[:1].to("cuda"), y0[:1].to("cuda"), train_mask=train_mask[:1].to("cuda"))
+        calls_for_one = device.calls
+        found = propagate(z.to("cuda"), y0.to("cuda"), train_mask=train_mask.to("cuda"))
+        proba = found.uncalibrated_proba.cpu()
+    assert device.calls < 2.1 * calls_for_one
+    torch.testing.assert_close(proba, expected.uncalibrated_proba)
+    assert found.reached.equal(expected.reached) and not found.reached.all()
+
+
+def test_training_on_screened_features_keeps_the_rules(cli, table, fake_gpu):
+    table.to_csv("t.csv", index=False)
+    with fake_gpu():
+        result = cli("train", "t.csv", "--model.max_inputs", 5, "--adjust", "age", report=True)
+    assert result.code == 0 and "on the GPU" in result.out
 
 
 def test_evaluate_keeps_the_rules(cli, table, fake_gpu):
