@@ -48,6 +48,8 @@ def _call(name: str, argument: str) -> Callable[[], object]:
         return partial(write_cohort, subjects, features, has_visits=argument.endswith("v"))
     if name == "prepare":
         return partial(prepare, DataSettings(data=(Path("cohort.csv"),)), Path("prepared.csv"))
+    if name == "read_csv":
+        return partial(pd.read_csv, "cohort.csv")
     x = pd.read_parquet("cohort.parquet")
     y = x.pop("label")
     pyarrow.default_memory_pool().release_unused()

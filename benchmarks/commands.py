@@ -19,7 +19,9 @@ from matchad.settings import METHODS
 
 _SIZES = "300x219,5000x219,50000x219,500000x219,300x20000,300x219v,10000x219v"
 _MAX_FOR_ALL_METHODS = 5000
+_NEED_A_MODEL = ("predict one", "predict all", "forecast", "validate", "adapt")
 _COMMAND = ["-m", "matchad"]
+_READ_CSV = ["-c", "import pandas; pandas.read_csv('cohort.csv')"]
 _CALL = [str(Path(__file__).resolve().with_name("calls.py"))]
 
 
@@ -57,7 +59,7 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _measure(
-    size: str, methods: str | None, wanted: str, repeats: int
+    size: str, methods: str | None, prefixes: str, repeats: int
 ) -> Iterator[tuple[str, tuple[float, float]]]:
     """Prints a row for each task. Yields its seconds as a command, and as a call."""
     small = int(size.partition("x")[0]) <= _MAX_FOR_ALL_METHODS
@@ -65,15 +67,21 @@ def _measure(
     with tempfile.TemporaryDirectory() as name:
         _run([*_CALL, "cohort", size], folder := Path(name))
         tasks = _tasks(others if methods is None else methods.split(","), size.endswith("v"))
+        wanted = prefixes.split(",")
+        if any(task.startswith(prefix) for task in _NEED_A_MODEL for prefix in wanted):
+            wanted.append("train matchad")
         for task, (command, call) in tasks:
-            if not task.startswith(("train matchad", *wanted.split(","))):  # others need its model
+            if not task.startswith(tuple(wanted)):
                 continue
             out = folder / command.split()[-1]
             runs = []
             for _ in range(repeats):
                 shutil.rmtree(out, ignore_errors=True)
                 (folder / "suggested.csv").unlink(missing_ok=True)
-                seconds, memory, _printed = _run([*_COMMAND, *command.split()], folder)
+                seconds, memory, _printed = _run(
+                    _READ_CSV if task == "pandas.read_csv" else [*_COMMAND, *command.split()],
+                    folder,
+                )
                 _seconds, call_memory, printed = _run([*_CALL, *call.split()], folder)
                 runs.append((seconds, memory, float(printed.split()[-1]), call_memory))
             medians = [median(values) for values in zip(*runs, strict=True)]
@@ -90,6 +98,7 @@ def _measure(
 
 def _tasks(methods: Sequence[str], has_visits: bool) -> Iterator[tuple[str, tuple[str, str]]]:
     """Each task's command line, and its call in ``calls``."""
+    yield "pandas.read_csv", ("-", "read_csv -")
     yield "prepare", ("prepare cohort.csv --out prepared.csv", "prepare -")
     for method in filter(None, dict.fromkeys(["matchad", *methods])):
         command = f"train cohort.csv --no-report --method {method} --out {method}"
