@@ -16,6 +16,8 @@ from matchad.analysis.progression import Progression, describe_progression
 from matchad.crossfit.results import FitResult
 from matchad.threads import Task, task_threads
 
+_MAX_CELLS_TO_OVERLAP = 2**21
+
 
 @dataclass(frozen=True, kw_only=True)
 class Estimates:
@@ -52,6 +54,11 @@ def estimate(result: FitResult) -> Estimates:
         )
 
 
+def begin_attribution(result: FitResult) -> Task[Attribution] | None:
+    """On a spare thread, for a small cohort. A large one's takes all threads, and much memory."""
+    return Task(partial(attribute, result)) if result.x.numel() <= _MAX_CELLS_TO_OVERLAP else None
+
+
 @task_threads()
 def analyse(
     result: FitResult,
@@ -62,11 +69,14 @@ def analyse(
 
     Any ``estimates`` are reused, and so is a task that is ``attributing`` already.
     """
-    attributing = attributing or Task(partial(attribute, result))
+    attributing = attributing or begin_attribution(result)
     estimates = estimates or estimate(result)
-    progression = describe_progression(result)
-    courses = describe_courses(result)
-    attribution = attributing.result()
+    if attributing:
+        progression = describe_progression(result)
+        attribution = attributing.result()
+    else:
+        attribution = attribute(result)
+        progression = describe_progression(result)
     leading = leading_markers(result.cohort, attribution.importance)
     folds = result.folds
     weights = None if folds.weights is None else np.where(folds.is_labelled, folds.weights, 1)
@@ -74,7 +84,7 @@ def analyse(
         **vars(estimates),
         progression=progression,
         attribution=attribution,
-        courses=courses,
+        courses=describe_courses(result),
         characteristics=by_stage(result.cohort, leading, weights),
         severity=along_severity(result, leading),
     )

@@ -10,8 +10,8 @@ import pandas as pd
 from pytorch_lightning import Callback
 from pytorch_lightning.loggers import TensorBoardLogger
 
-from matchad.analysis.analyse import Estimates, analyse, estimate
-from matchad.analysis.attribution import Attribution, attribute
+from matchad.analysis.analyse import Estimates, analyse, begin_attribution, estimate
+from matchad.analysis.attribution import Attribution
 from matchad.cohort.stages import UNLABELLED
 from matchad.crossfit.results import FitResult, as_sites_held_out
 from matchad.evaluation.reference import (
@@ -87,7 +87,7 @@ def train(
     by_site = fit_by_site(data, callbacks)
     if not writes:
         return None
-    attributing = Task(partial(attribute, result)) if will_report else None
+    attributing = begin_attribution(result) if will_report else None
     logistic = logistic_scores(result)
     age_and_sex = demographic_scores(result)
     if by_site is not None:

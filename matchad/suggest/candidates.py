@@ -107,11 +107,11 @@ class Candidates:
 
         is_free = np.ones(len(candidates), dtype=bool)
         is_novel = is_free.copy()
+        in_order = 1 / np.arange(1, len(candidates) + 1)
         picks: list[Pick] = []
         while len(picks) < count and is_free.any():
             rank = len(earlier) + len(picks) + 1
             is_random = self.random_every is not None and rank % self.random_every == 0
-            in_order = 1 / np.arange(1, len(candidates) + 1)
             merit = in_order if is_random else posterior.gains().numpy() * preference
             allowed = is_free & is_novel if (is_free & is_novel).any() else is_free
             best = int(np.where(allowed, merit, -1).argmax())
