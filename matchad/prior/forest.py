@@ -149,9 +149,9 @@ def _grow(
         sizes = (n_in_bag + out_of_bag).amin((0, 3))
         squares = by_stage.square_().mul_(stage_weights).sum(3, keepdim=True)
         purity = squares.div_(n_in_bag.clamp_min_(1)).sum((0, 3))
-        best, choice = purity.mul_(sizes.ge_(min_leaf_subjects)).max(1)
+        best, choice = purity.masked_fill_(sizes < min_leaf_subjects, -1).max(1)
         features.append(tried.gather(1, choice))
-        thresholds.append(cuts.gather(1, choice[:, None])[:, 0].masked_fill_(best == 0, torch.inf))
+        thresholds.append(cuts.gather(1, choice[:, None])[:, 0].masked_fill_(best < 0, torch.inf))
         node = _child(columns, features[-1], thresholds[-1], node)
     return torch.cat(features, 1), torch.cat(thresholds, 1), node
 
