@@ -176,7 +176,7 @@ def fit_result(
     lacks = model.lacking(cohort.features.frame, data.preprocessed.is_missing.cpu(), applicability)
     counts = folds.class_counts(len(cohort.stages))[FINAL]
     class_prior = (counts / counts.sum()).expand_as(calibrated.probabilities)
-    testing_shift = Task(lambda: covariate_shift(data))
+    testing_shift = Task(lambda: covariate_shift(data), data.context.device)
     scores = held_out_scores(cohort, folds, *calibrated)
     majority_scores = held_out_scores(cohort, folds, class_prior, class_prior.argmax(1))
     shift = testing_shift.result()
@@ -288,6 +288,9 @@ def _notes(data: TrainingData, stage: Tensor, shift: ShiftTest | None) -> list[N
         effective = round(float(weights.sum() ** 2 / np.square(weights).sum()))
         n_suggested = int((data.cohort.suggested & data.folds.is_labelled).sum())
         notes.append(Note("reweighted", {"effective": effective}, count=n_suggested))
+    if data.screening is not None:
+        total = data.preprocessed.x.shape[1]
+        notes.append(Note("screened", {"total": total}, count=data.screening.selected.shape[1]))
     if data.markers is not None:
         notes += data.markers.notes
     elif uses_markers(data.cohort, data.settings.model) and not data.cohort.stages.ordered:

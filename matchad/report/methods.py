@@ -78,7 +78,9 @@ def _model(result: "FitResult") -> str:
         f"{scaling} These steps used all rows and no label.",
         f"The features were adjusted for {adjusted}, by ridge regression within stage on each "
         "fold's training labels." * bool(adjusted),
-        _graph(model, result.markers) if isinstance(model, GraphSettings) else _ssl(model),
+        _graph(model, result.markers, result.x.shape[1])
+        if isinstance(model, GraphSettings)
+        else _ssl(model),
         _VISITS * (result.visits is not None),
         f"Probabilities were {_CALIBRATIONS[model.calibration]}.",
         f"Each subject got {_DECISIONS[model.goal]}, and a conformal set of "
@@ -129,7 +131,7 @@ def evaluation_methods(settings: EvaluateSettings, draws: int, budgets: list[str
     )
 
 
-def _graph(model: GraphSettings, markers: "MarkerSummary | None") -> str:
+def _graph(model: GraphSettings, markers: "MarkerSummary | None", n_features: int) -> str:
     steps = "at most " * bool(model.tolerance) + counted(model.rounds * model.steps, "joint step")
     if model.pretrain_epochs:
         steps = f"{counted(model.pretrain_epochs, 'epoch')} of pre-training and {steps}"
@@ -137,12 +139,15 @@ def _graph(model: GraphSettings, markers: "MarkerSummary | None") -> str:
         f"Autoencoders with layers of {listing(model.hidden)} units embedded the subjects, after "
         f"{steps} with a Sinkhorn transport weight of {model.transport_weight:g}."
     )
+    n_inputs = model.n_inputs(n_features)
     parts = [
         "Features were weighted by their correlation with the stages." * model.feature_weights,
         "Unlabelled subjects were seeded by a linear model, a kernel model and a forest."
         * model.prior,
         _marker_prior(markers) if markers and len(markers.table) else "",
         embedding * bool(model.hidden),
+        f"The embedding was of the {n_inputs:,} features with the largest weights."
+        * (n_inputs < n_features),
         f"Labels were propagated over each subject's {model.k} nearest neighbours, with alpha "
         f"{model.alpha:g}.",
     ]

@@ -174,7 +174,7 @@ def _clean_and_corrupt(
     if not model.corruption:
         return clean, clean
     x = data.preprocessed.x
-    uniform = torch.rand(features.shape[1:], generator=generator, device=x.device)
+    uniform = torch.rand(features.shape[1:], generator=generator, device=x.device, dtype=x.dtype)
     donors = torch.randint(len(x), features.shape[1:2], generator=generator, device=x.device)
     corrupt = features.lerp(data.cells(x, donors[None]), uniform.lt_(model.corruption))
     return clean, apply_steps(steps, corrupt)

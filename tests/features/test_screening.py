@@ -60,6 +60,7 @@ def test_a_saved_model_embeds_as_training_did_and_its_prior_reads_every_feature(
     module = module_for(data)
     run_trainer(module, data)
     result = conclude(module)
+    assert any("the 12 weightiest of 51 features" in note.sentence() for note in result.notes)
     estimator = MatchAD()
     estimator._adopt(result.model)
     estimator.save("model.ckpt")

@@ -115,6 +115,7 @@ def test_training_on_screened_features_keeps_the_rules(cli, table, fake_gpu):
     with fake_gpu():
         result = cli("train", "t.csv", "--model.max_inputs", 5, "--adjust", "age", report=True)
     assert result.code == 0 and "on the GPU" in result.out
+    assert "of the 5 features with the largest" in next(Path().rglob("report.html")).read_text()
 
 
 def test_evaluate_keeps_the_rules(cli, table, fake_gpu):
