@@ -14,6 +14,7 @@ from matchad.features.covariance import gram_matrix
 _LEVELS = [10 ** (half / 2) for half in range(-4, 4)]
 _NEGLIGIBLE = 6.0  # in log evidence
 _MAX_FOR_DOUBLE = 512
+_NEARLY_CENTRED = 0.3
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,13 @@ class _Dual(_Primal):
     """The same in the space of the n rows."""
 
     def normal_equations(self, centred: Tensor) -> tuple[Tensor, Tensor]:
-        return gram_matrix(self.basis), centred
+        gram = gram_matrix(self.basis)
+        # Rows that were centred together sum to 0, so the others tell where a left-out row lies,
+        # and its target with it. An intercept with an average variance takes that knowledge away.
+        average = gram.diagonal().mean()
+        along_constant = gram.sum() / len(gram)
+        intercept = (average - along_constant) * (along_constant < _NEARLY_CENTRED * average)
+        return gram.add_(intercept / len(gram)), centred
 
     def misfit(self, explained: float, penalty: float) -> float:
         return explained

@@ -78,6 +78,17 @@ def fitted(x, labels, stages, ordered=True):
     return prior_fitter(x, stages, ordered)(labelled, weights, generator), x * weights
 
 
+@pytest.mark.parametrize("n_centred_on", [100, 120])
+def test_left_out_fits_of_centred_wide_noise_know_nothing_of_their_targets(generator, n_centred_on):
+    correlations = []
+    for _ in range(20):
+        x = torch.randn(n_centred_on, 5000, generator=generator)
+        target = torch.randn(100, 1, generator=generator)
+        left_out = fit_ridge((x - x.mean(0))[:100], target)[1]
+        correlations.append(np.corrcoef(left_out.T, target.T)[0, 1])
+    assert abs(np.mean(correlations)) < 0.1
+
+
 def test_denoising_moves_each_feature_toward_its_ridge_fit_on_the_others(generator):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(60, 6)) @ rng.normal(size=(6, 6))
