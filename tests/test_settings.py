@@ -30,6 +30,7 @@ OTHER_VALUES = {
     "average": 0.0,
     "threshold": 0.999,
     "goal": "balanced_accuracy",
+    "max_inputs": 5,
     "calibration": "none",
 }
 SHORT = {
@@ -54,6 +55,8 @@ CASES = [
 def test_every_setting_changes_the_result_of_each_method_that_takes_it(xy, method, name):
     groups = [row // 2 for row in range(200)] if name == "visit_edges" else None
     base = {key: value for key, value in SHORT.items() if method in methods_with(key)}
+    if name == "max_inputs":
+        base |= {"pretrain_epochs": 0}
     if method == "paper" and name in ("goal", "calibration"):
         base |= {"prior": True, "calibration": "full"}
     default = METHODS[method].model_fields[name].default

@@ -79,7 +79,7 @@ class _Donors:
         )
         block = np.full(donors.shape[1], -1)
         block[columns] = number = number.ravel()
-        is_common = patterns.mean(1) >= _MIN_SCATTERED_SHARE
+        is_common = patterns.sum(1) >= _MIN_SCATTERED_SHARE * len(donors)
         scattered = columns[is_common & (sizes[number] <= _MAX_SCATTERED_COLUMNS)]
         return cls(
             values=values,

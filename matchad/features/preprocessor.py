@@ -68,7 +68,7 @@ class Preprocessor:
 
     def __call__(self, frame: pd.DataFrame) -> Preprocessed:
         """Preprocess new rows, each on its own, in double precision."""
-        raw = torch.from_numpy(to_matrix(frame, self.ratios))
+        raw = torch.from_numpy(to_matrix(frame, self.ratios)).contiguous()  # layout sways rounding
         is_missing = raw.isnan()
         x = _average_unknown(_apply(self.steps, raw), is_missing, self.site_indicators)
         return Preprocessed(x=x, is_missing=is_missing, is_outlier=self.outliers(raw).numpy())

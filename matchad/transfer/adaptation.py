@@ -137,7 +137,7 @@ def _findings(
         Note("local_mix", {"shares": [f"{stage} {share:.0%}" for stage, share in shares]}),
         Note("pooled", {"stored": stored, "local": local}),
     ]
-    shift = alignment.offset.numpy()
+    shift = (alignment.offset * alignment.is_beyond_chance).numpy()
     order = np.argsort(-np.abs(shift), kind="stable")
     if len(moved := order[np.abs(shift[order]) >= _NOTED_FROM]):
         described = [f"{columns[i]} ({shift[i]:+.1f} SD)" for i in moved]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import ndtri
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
@@ -27,6 +28,7 @@ _CHOSEN = 0.05  # the prior probability that the labelled subjects were picked b
 _MIN_SITE_VARIANCE = 0.02
 _DEGREES_OF_FREEDOM = 4
 _ENOUGH_SUBJECTS = 2 * MIN_SUBJECTS
+_FALSE_ALARMS = 0.05
 _SPREAD_TOLERANCE = 2.0
 _CENTRE_TOLERANCE = 4.0  # in standard deviations
 
@@ -47,6 +49,8 @@ class Alignment(NamedTuple):
     mix: Mix
     offset: Tensor
     """[d]: what was taken from each column's mean, in standard deviations."""
+    is_beyond_chance: Tensor
+    """[d]: whether sampling error would hardly give any of the columns such an offset."""
 
 
 def stage_shares(model: Model) -> Tensor:
@@ -89,9 +93,11 @@ class Aligner:
         offset = (self._mean - shares @ means) * self._is_known
         spread = (mixes - shares).T * posterior @ (mixes - shares)
         noise = self._noise + (means * (spread @ means)).sum(0)
+        is_beyond_chance = offset.abs() > -ndtri(_FALSE_ALARMS / 2 / len(offset)) * noise.sqrt()
         signal = self._site_variance + (offset.square() - 4 * noise).clamp_min(0)
         offset = offset * signal / (signal + noise) * self.is_movable
-        return Alignment(self._step(self._mean - offset), Mix(shares, labelled), offset)
+        step = self._step(self._mean - offset)
+        return Alignment(step, Mix(shares, labelled), offset, is_beyond_chance)
 
     @cached_property
     def stage_means(self) -> Tensor:

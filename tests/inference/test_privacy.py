@@ -111,20 +111,17 @@ def invert_kernel(model, stage, n_rows, n_steps=600):
     return guesses.detach()
 
 
-def search_forest(model, stage, n_steps=500):
-    """Anneal toward points that the forest is surest of, which lie in its narrowest leaves."""
-    forest = model.classifier.prior.forest
-    weights = model.supervised_steps[0].weights[0]
-    generator = torch.Generator().manual_seed(0)
-    points = torch.randn(12, len(weights), generator=generator)
-    for step in range(n_steps):
-        moved = points + torch.randn(points.shape, generator=generator) * (
-            torch.rand(points.shape, generator=generator) < 0.2
-        )
-        gain = forest(moved * weights)[:, stage] - forest(points * weights)[:, stage]
-        slack = 0.02 * (1 - step / n_steps) * torch.rand(12, generator=generator).log()
-        points = torch.where((gain >= slack)[:, None], moved.clamp(-3, 3), points)
-    return points
+@pytest.fixture
+def grown_on(monkeypatch):
+    """The rows that each saved forest was grown on."""
+    seen = []
+
+    def spy(x, *arguments, **options):
+        seen.append(x.cpu())
+        return fit_forest(x, *arguments, **options)
+
+    monkeypatch.setattr("matchad.prior.condensed.fit_forest", spy)
+    return seen
 
 
 def test_the_kernel_model_gives_back_no_labelled_row(staged):
@@ -136,14 +133,7 @@ def test_the_kernel_model_gives_back_no_labelled_row(staged):
     assert found.mean() > errors(rows, landmarks).mean() and found.min() > 0.3
 
 
-def test_the_saved_forest_was_grown_on_no_subjects_row(staged, monkeypatch):
-    grown_on = []
-
-    def spy(x, *arguments, **options):
-        grown_on.append(x.cpu())
-        return fit_forest(x, *arguments, **options)
-
-    monkeypatch.setattr("matchad.prior.condensed.fit_forest", spy)
+def test_the_saved_forest_was_grown_on_no_subjects_row(staged, grown_on):
     x, y = staged(100)
     model = MatchAD(settings=BRIEF).fit(x, y).model_
     rows, _ = rows_and_landmarks(model, x)
@@ -155,7 +145,7 @@ def test_the_saved_forest_was_grown_on_no_subjects_row(staged, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_no_stored_part_describes_the_only_subject_of_a_stage(staged, seed):
+def test_no_stored_part_describes_the_only_subject_of_a_stage(staged, grown_on, seed):
     x, y = staged(60, seed, shares=(0.5, 0.5, 0))
     y[0] = 2
     x.iloc[0] += 15 * np.random.default_rng(seed).choice([-1, 1], 10)
@@ -165,13 +155,15 @@ def test_no_stored_part_describes_the_only_subject_of_a_stage(staged, seed):
     direction = torch.nn.functional.normalize(slopes.double())
     guesses = {
         "kernel": invert_kernel(model, 2, 1, 200),
-        "forest": search_forest(model, 2, 200),
         "stage means": model.domain.stage_means,
         "linear weights": direction @ row.T * direction,  # at the length that suits it best
         "case mix": model.case_mix.stage_offsets,
     }
     floor = 0.9 * errors(row, landmarks).item()
     assert {name for name, guess in guesses.items() if errors(row, guess) < floor} == set()
+    # The forest knows the subject as a landmark, and in no other way.
+    stand_in = grown_on[0][:1] / model.supervised_steps[0].weights
+    assert errors(stand_in.double(), landmarks) < 1e-4
 
 
 def test_a_column_that_two_subjects_have_leaves_no_trace(staged):

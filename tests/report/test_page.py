@@ -11,7 +11,6 @@ import pytest
 
 from matchad.cohort.simulate.table import simulate_table
 from matchad.notes import _WORDING, without_advice
-from matchad.runs import report
 
 MARKUP = "<script>alert(1)</script>$\\frac{$"
 FORMULA = "=1+1 " + "very long name " * 12
@@ -194,7 +193,7 @@ def test_the_results_are_saved_before_the_report_and_resume_adds_it(cli, table, 
 
     table.to_csv("cohort.csv", index=False)
     with monkeypatch.context() as patch:
-        patch.setattr(report, "analyse", interrupted)
+        patch.setattr("matchad.runs.train.analyse", interrupted)
         assert cli("train", "cohort.csv", "--out", "run", report=True).code == 130
     before = Path("run/predictions.csv").read_text()
     assert Path("run/model.ckpt").exists() and not Path("run/report.html").exists()

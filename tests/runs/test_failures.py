@@ -21,7 +21,6 @@ from matchad.cli.progress import Progress
 from matchad.cli.stops import resume_line
 from matchad.cohort.read import read_cohort
 from matchad.files import replacing
-from matchad.runs import report
 from matchad.runs.folder import start_run
 from matchad.settings import TrainSettings
 
@@ -140,9 +139,9 @@ def test_runs_that_start_at_once_never_share_a_folder():
         assert list(pool.map(start, [Path("run")] * 8)).count(None) == 7
 
 
-@pytest.mark.parametrize("part", ["analyse", "render"])
+@pytest.mark.parametrize("part", ["train.analyse", "report.write_csv", "report.render"])
 def test_a_failed_report_leaves_the_results(cli, monkeypatch, part):
-    monkeypatch.setattr(report, part, lambda *_: 1 / 0)
+    monkeypatch.setattr(f"matchad.runs.{part}", lambda *_, **__: 1 / 0)
     result = cli("train", "t.csv", "--out", "run", report=True)
     assert result.code == 1 and "The report failed" in result.err and result.err.count("\n") == 1
     assert len(Path("run/predictions.csv").read_text().splitlines()) == 201

@@ -28,11 +28,12 @@ def test_training_through_the_graph_alone_teaches_the_encoder():
     y = np.where(np.arange(400) < 200, truth, -1)
     bare = {"prior": False, "feature_weights": False, "head_weight": 0, "transport_weight": 0}
     bare |= {"smoothness_weight": 0, "folds": 2}
-    without, trained = (
-        (MatchAD(settings=bare | {"propagation_weight": w}).fit(x, y).transduction_ == truth)[200:]
-        for w in (0, 10)
-    )
-    assert trained.mean() > without.mean() + 0.1
+
+    def accuracy(weight, seed):
+        model = MatchAD(settings=bare | {"propagation_weight": weight}, random_state=seed)
+        return (model.fit(x, y).transduction_ == truth)[200:].mean()
+
+    assert np.mean([accuracy(10, seed) - accuracy(0, seed) for seed in range(3)]) > 0.1
 
 
 def test_without_the_prior_the_graph_still_stages(xy):

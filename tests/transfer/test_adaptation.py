@@ -71,6 +71,15 @@ def test_an_offset_along_the_stages_is_removed(stored, cohort):
     assert min(sets[y == stage, stage].mean() for stage in range(3)) > 0.8
 
 
+def test_no_offset_is_reported_for_many_columns_that_differ_by_chance():
+    y = np.arange(160) % 2
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(160, 400))).add_prefix("f")
+    x.iloc[:, :5] += y[:, None]
+    model = MatchAD(settings={"rounds": 1, "steps": 1}).fit(x[:120], y[:120]).model_
+    local = x[120:].assign(f9=x["f9"] + 2)
+    assert codes(adapted(model, local, first(y[120:], 20)))["aligned"].count == 1
+
+
 def test_a_sicker_cohort_is_not_centred(stored, cohort):
     x, y = cohort(shares=(0.05, 0.15, 0.8))
     result = adapted(stored, x, first(y, 20))
