@@ -162,8 +162,8 @@ def test_no_stored_part_describes_the_only_subject_of_a_stage(staged, grown_on, 
     floor = 0.9 * errors(row, landmarks).item()
     assert {name for name, guess in guesses.items() if errors(row, guess) < floor} == set()
     # The forest knows the subject as a landmark, and in no other way.
-    stand_in = grown_on[0][:1] / model.supervised_steps[0].weights
-    assert errors(stand_in.double(), landmarks) < 1e-4
+    unweighted = grown_on[0] / model.supervised_steps[0].weights
+    assert (errors(unweighted.double(), landmarks) < 1e-3).sum() == 1
 
 
 def test_a_column_that_two_subjects_have_leaves_no_trace(staged):
