@@ -40,7 +40,7 @@ def without_label_leakage(
     rows, weight = _sample(labels, rng)
     sample = frame.iloc[rows]
     labelled = _Labelled(
-        subjects=subjects[rows],
+        subjects=pd.factorize(subjects[rows])[0],
         weight=weight,
         fold=(rng.permutation(subjects.max() + 1) % _FOLDS)[subjects[rows]],
         sides=dict(_boundaries(stages, labels[rows])),
@@ -52,17 +52,20 @@ def without_label_leakage(
         codes, levels = pd.factorize(normalise_values(column) if is_text else column, sort=True)
         has_few_levels = len(levels) <= len(stages) + 2
         # What was noted with the diagnosis is absent where that is.
-        is_suspect = _only_where_labelled(frame[name], labels) or (
-            is_text and len(stage_names.intersection(levels)) > 1
+        is_suspect = has_few_levels and (
+            _only_where_labelled(frame[name], labels)
+            or (is_text and len(stage_names.intersection(levels)) > 1)
         )
-        as_codes = labelled.best_split(codes, ordered=False)
+        # A value that no other row has says nothing of any row in cross-validation.
+        has_repeats = len(levels) < (codes >= 0).sum()
+        as_codes = labelled.best_split(codes, ordered=False) if has_repeats else _NO_SPLIT
         if has_few_levels and as_codes.kappa < 1:
             as_codes = (
                 labelled.perfect_split(codes, 1 if is_suspect else frame.shape[1]) or as_codes
             )
         as_scale = _NO_SPLIT if is_text else labelled.best_split(codes, ordered=True)
         is_test_result = is_text and set(levels) <= _TEST_RESULTS
-        if (is_text and not is_test_result) or (has_few_levels and is_suspect):
+        if (is_text and not is_test_result) or is_suspect:
             is_recoding = as_codes.kappa >= KAPPA
         else:
             is_code = has_few_levels or as_scale.kappa < as_codes.kappa - 0.2
@@ -93,6 +96,7 @@ class _Labelled:
     """A sample of the labelled rows, on which one column at a time is tried."""
 
     subjects: np.ndarray
+    """Numbered from 0."""
     weight: np.ndarray
     fold: np.ndarray
     sides: dict[str, np.ndarray]
@@ -122,7 +126,7 @@ class _Labelled:
         return None
 
     def _count(self, rows: np.ndarray) -> int:
-        return len(pd.unique(self.subjects[rows]))
+        return int(np.count_nonzero(np.bincount(self.subjects[rows])))
 
 
 def _only_where_labelled(column: pd.Series, labels: np.ndarray) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from itertools import groupby
@@ -64,12 +65,17 @@ def _lines(table: pd.DataFrame, digits: int | None) -> Iterator[pa.Buffer]:
         else:
             fields += [next(texts) for _ in at]
     step = max(_FEWEST_ROWS * len(fields) // len(is_float), 1 + _BATCH_ELEMENTS // len(is_float))
-    for start in range(0, len(table), step):
+
+    def batch(start: int) -> pa.Buffer:
         parts = (field[start : start + step] for field in fields)
         cells = (_numbers(p, digits) if isinstance(p, np.ndarray) else p for p in parts)
         lines = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
-        yield _joined(lines, len(lines), "\n")[0].as_buffer()
-        yield b"\n"
+        return _joined(lines, len(lines), "\n")[0].as_buffer()
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        for lines in pool.map(batch, range(0, len(table), step)):
+            yield lines
+            yield b"\n"
 
 
 def _numbers(values: np.ndarray, digits: int | None) -> pa.Array:
