@@ -56,7 +56,8 @@ class CaseMix:
         """From one row [n, d] of each subject, and its probabilities [n, n_stages]."""
         scaled = scaler(raw)
         design = _design(scaled, covariates)
-        summarise = partial(_summarise_columns, design=design, proba=proba)
+        inverse = torch.linalg.pinv(design - design.mean(0))
+        summarise = partial(_summarise_columns, design=design, inverse=inverse, proba=proba)
         blocks = scaled.split(chunk_size(len(raw), raw.device, _BLOCK_ELEMENTS), dim=1)
         parts = zip(*parallel_map(summarise, blocks, raw.device), strict=True)
         counts, slopes, mean, offsets = (torch.cat(part, dim=-1) for part in parts)
@@ -106,16 +107,19 @@ def _adjusted(x: Tensor, design: Tensor, slopes: Tensor) -> Tensor:
 
 
 def _summarise_columns(
-    x: Tensor, *, design: Tensor, proba: Tensor
+    x: Tensor, *, design: Tensor, inverse: Tensor, proba: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The subjects, slopes, mean and stage offsets of each scaled column of ``x`` [n, d]."""
+    """The subjects, slopes, mean and stage offsets of each scaled column of ``x`` [n, d].
+
+    ``inverse`` is the pseudo-inverse of the centred ``design``.
+    """
     x = x.T.contiguous().T
     is_measured = (~x.isnan()).to(x)
     counts = is_measured.sum(0)
     clipped = x.clamp(-_CLIP, _CLIP)
     centred = (clipped - clipped.nansum(0) / counts).nan_to_num_()
     # Over all rows, a column with gaps would get a slope that is too small by their share.
-    slopes = torch.linalg.pinv(design - design.mean(0)) @ centred * (len(x) / counts.clamp_min(1))
+    slopes = inverse @ centred * (len(x) / counts.clamp_min(1))
     slopes *= counts >= 4 * MIN_SUBJECTS
     adjusted = _adjusted(x, design, slopes)
     mean = adjusted.nansum(0) / counts.clamp_min(1)

@@ -37,9 +37,8 @@ def shrunk_axes(x: Tensor, max_axes: int, noise: float, generator: torch.Generat
         scores = scores / (squares.clamp_min(0) + len(x) * noise).sqrt()
         return x.T @ scores[:, len(x) - count :].to(x)
     axes = torch.randn(x.shape[1], count, generator=generator, device=x.device, dtype=x.dtype)
-    scatter = (
-        gram_matrix(x.T) if x.shape[1] <= min(len(x), 7 * count) else None
-    )  # if that is less work
+    is_scatter_less_work = x.shape[1] <= min(len(x), 7 * count)
+    scatter = gram_matrix(x.T) if is_scatter_less_work else None
 
     def times_scatter(axes: Tensor) -> Tensor:
         return x.T @ (x @ axes) if scatter is None else scatter @ axes

@@ -144,6 +144,5 @@ def _squares_and_presence(values: Tensor, has: Tensor, incomplete: Tensor) -> tu
     squares = values.square()
     whole = squares.index_fill(1, incomplete, 0).sum(1, keepdim=True)
     presence = has.index_select(1, incomplete).to(values)
-    return torch.cat([squares.index_select(1, incomplete), whole], 1), pad(
-        presence, (0, 1), value=1
-    )
+    squares = torch.cat([squares.index_select(1, incomplete), whole], dim=1)
+    return squares, pad(presence, (0, 1), value=1)

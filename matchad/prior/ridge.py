@@ -114,10 +114,9 @@ class _Primal:
         lower, failed = torch.linalg.cholesky_ex(matrix)
         whitened = solve_triangular(lower, self.right_side, upper=False)
         length = torch.linalg.vector_norm(whitened, dtype=torch.double)
-        half_log_determinant = lower.diagonal().log().sum(dtype=torch.double)
-        root_explained, half_log_det, has_failed = torch.stack(
-            [length, half_log_determinant, failed]
-        ).tolist()
+        log_diagonal = lower.diagonal().log().sum(dtype=torch.double)
+        together = torch.stack([length, log_diagonal, failed])  # a GPU is then waited for once
+        root_explained, half_log_det, has_failed = together.tolist()
         if has_failed:  # rounding can leave a barely penalised matrix indefinite
             return _Factor(lower, -math.inf)
         log_determinant = 2 * half_log_det + (n - len(lower)) * math.log(penalty)
